@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ARGS ?= env=pong agent=fast preprocessing=nature runner.max_minutes=5
+# Hydra's and the shell's own $ in ARGS are not make's to expand.
+unexport ARGS
+
+.PHONY: train test test-slow lint format setup
+
+train: setup
+	$(BIN)/python train.py $(value ARGS)
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-slow: setup
+	$(BIN)/pytest -q -n 2 -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("This needs Python 3.11 to 3.13. Name one, as in: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@

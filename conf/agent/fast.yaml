@@ -1,0 +1,40 @@
+# @package _global_
+# A small agent, made for CPUs. One recipe for all games.
+defaults:
+  - dqn
+  - override /buffer: prioritized
+  - _self_
+
+agent:
+  network:
+    encoder: small
+    hidden_units: 256
+    layer_norm: true
+    dueling: true
+    normalize_input: true
+  target:
+    period_steps: 1_600
+  epsilon:
+    decay_steps: 20_000
+  optimizer:
+    learning_rate: 1e-3
+    final_learning_rate_fraction: 0.25
+    decay_steps: 1_000_000
+    eps: 1e-6
+    max_gradient_norm: 10
+  gamma: 0.97
+  n_step: 6
+  batch_size: 64
+  steps_per_update: 16
+  life_loss_terminal: true
+  policy_average_updates: 400
+
+buffer:
+  capacity: 300_000
+  importance_end: 0.4
+
+runner:
+  total_steps: 2_000_000
+  warmup_steps: 5_000
+  iteration_steps: 100_000
+  num_envs: 16

@@ -1,0 +1,35 @@
+# @package _global_
+# CartPole, with the agent's sizes and schedules cut to fit it.
+env:
+  id: CartPole-v1
+
+agent:
+  network:
+    encoder: mlp
+    hidden_units: 128
+  target:
+    period_steps: 256
+  epsilon:
+    end: 0.05
+    decay_steps: 8_000
+  optimizer:
+    learning_rate: 1e-3
+    final_learning_rate_fraction: 0.1
+    decay_steps: 60_000
+    eps: 1e-6
+    max_gradient_norm: 10
+  gamma: 0.99
+  n_step: 5
+  batch_size: 128
+  steps_per_update: 4
+  policy_average_updates: 200
+
+buffer:
+  capacity: 100_000
+
+runner:
+  total_steps: 60_000
+  warmup_steps: 1_000
+  iteration_steps: 10_000
+  num_envs: 4
+  eval_episodes: 5

@@ -1,0 +1,1 @@
+"""A trainer for the DQN family on Atari."""

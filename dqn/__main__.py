@@ -1,0 +1,3 @@
+from dqn.cli import main
+
+main()

@@ -1,0 +1,5 @@
+"""The commands."""
+
+from dqn.cli.main import main
+
+__all__ = ["main"]

@@ -1,0 +1,49 @@
+"""Runs a function under Hydra's own command line, and takes over the reporting of its errors."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import hydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from dqn.config.groups import CONF_DIR, register
+from dqn.config.messages import translate
+from dqn.config.spelling import respell
+from dqn.settings import Section
+
+
+def is_sweep(arguments: Sequence[str]) -> bool:
+    return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+
+
+def flags_first(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Hydra's flags and the respelled overrides, which Hydra wants side by side."""
+    flags, overrides = [], []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_override = "=" in argument or argument.startswith("~")
+        takes_folder = before in ("--config-dir", "-cd", "--config-path", "-cp")
+        if is_override and not argument.startswith("-") and not takes_folder:
+            overrides.append(respell(argument, is_sweep(arguments)))
+        else:
+            flags.append(argument)
+    return flags, overrides
+
+
+def run_app(
+    job: Callable[[DictConfig], Any],
+    config_name: str,
+    schema: type[Section],
+    arguments: Sequence[str],
+) -> None:
+    register()
+    sys.argv[1:] = arguments
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits by itself
+    try:
+        hydra.main(str(CONF_DIR), config_name, version_base="1.3")(lambda config: job(config))()
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise translate(error, schema) from error

@@ -1,0 +1,40 @@
+"""Chooses the command, and turns failures into one message and an exit code."""
+
+import importlib
+import os
+import sys
+import time
+
+from dqn.errors import DqnError, explain, suggest
+from dqn.signals import Interrupted
+
+COMMANDS = {
+    "train": "train an agent, or resume a run",
+    "evaluate": "score a run folder or a policy file",
+}
+USAGE = "\n".join(
+    ["Usage: dqn COMMAND [key=value ...] [--help]", ""]
+    + [f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()]
+)
+
+
+def main(command: str | None = None) -> None:
+    started, arguments = time.monotonic(), sys.argv[1:]
+    if command is None:
+        command, *arguments = arguments or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(USAGE)
+        return
+    if command not in COMMANDS:
+        sys.exit(f"Error: there is no command {command!r}.{suggest(command, COMMANDS)}\n{USAGE}")
+    wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    try:
+        importlib.import_module(f"dqn.cli.{command}").run(arguments, started)
+    except (DqnError, OSError) as error:
+        if wants_traceback:
+            raise
+        sys.exit(f"Error: {explain(error)}")
+    except Interrupted as interruption:
+        sys.exit(interruption.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""Hydra: the config groups, what people type, and the way from there to settings."""

@@ -1,0 +1,52 @@
+"""Tells Hydra about the schema and the games, and composes configs."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import DictConfig, OmegaConf
+
+from dqn.envs.catalog import find_game, single_player_games
+from dqn.settings import EvaluateSettings, Settings
+
+GROUPS = ("env", "preprocessing", "buffer", "agent", "experiment")
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the configs inside the package; a checkout has them beside it.
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+@cache
+def register() -> None:
+    # Plain nodes, typed afterwards by the schema: Hydra's own int fields refuse `1e6`.
+    store = ConfigStore.instance()
+    store.store("train_schema", Settings().model_dump(mode="json", exclude={"choices"}))
+    store.store("evaluate_schema", EvaluateSettings().model_dump(mode="json"))
+    for game in single_player_games():
+        store.store(game, {"id": game}, group="env")
+    OmegaConf.register_new_resolver("dqn.is_atari", lambda name: bool(find_game(str(name))))
+
+
+def compose_train(overrides: Sequence[str], config_dir: str | None = None) -> DictConfig:
+    """The training config with its `hydra` node. `config_dir` holds the user's own options."""
+    register()
+    search = (
+        [f"hydra.searchpath=[{quote(f'file://{Path(config_dir).absolute()}')}]"]
+        if config_dir
+        else []
+    )
+    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+        return compose("train", [*overrides, *search], return_hydra_config=True)
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    return cast(dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
+
+
+def quote(text: str) -> str:
+    """As one string in Hydra's override grammar."""
+    return QuotedString(text, Quote.single).with_quotes()

@@ -1,0 +1,43 @@
+"""Hydra's errors, said in terms of this trainer's keys and options."""
+
+import re
+
+from hydra.errors import MissingConfigException, OverrideParseException
+
+from dqn.config.groups import GROUPS
+from dqn.errors import ConfigError, suggest
+from dqn.settings import Section, Settings
+from dqn.validation import unknown_key
+
+MOST_OPTIONS_LISTED = 20
+
+
+def translate(error: Exception, schema: type[Section]) -> ConfigError:
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.partition("/")
+        hint = suggest(option.lower().removeprefix("ale/"), error.options)
+        if group == "env":
+            others = f"For a Gymnasium id, use env=gym env.id={option}. --help lists the games."
+        else:
+            others = f"The options are: {', '.join(error.options[:MOST_OPTIONS_LISTED])}."
+        return ConfigError(f"{group}={option}: there is no such option.{hint} {others}")
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        return ConfigError(
+            f"There is no config {error.missing_cfg_file}.yaml. Name the folder that holds it "
+            "with --config-dir."
+        )
+    if isinstance(error, OverrideParseException):
+        return ConfigError(
+            f"Cannot read {error.override!r}. Write key=value with no spaces, and put a value "
+            """with special characters in both kinds of quotes: "key='a,b'"."""
+        )
+    if match := re.match(r"Could not override '(.+?)'", text):
+        key = match[1]
+        if key.startswith(("env.kwargs.", "metrics.custom.")):
+            return ConfigError(f"{key} is a new key, so it needs a plus: +{key}=...")
+        return ConfigError(unknown_key(schema, key, GROUPS if schema is Settings else ()))
+    if match := re.match(r"Ambiguous value for argument '(.+)'", text):
+        return ConfigError(f"{match[1]} has several values. To sweep, add -m. A list is [a,b].")
+    cause = f"\n{error.__cause__}" if error.__cause__ else ""
+    return ConfigError(re.split(r"\n+Config search path|\n +full_key", text + cause)[0].strip())

@@ -1,0 +1,39 @@
+"""Rewrites what people type into what Hydra's grammar takes."""
+
+import re
+from pathlib import Path
+
+from dqn.config.groups import quote
+from dqn.envs.catalog import find_game, squash
+from dqn.errors import ConfigError
+
+PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output")
+TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
+
+
+def respell(argument: str, sweeping: bool = False) -> str:
+    key, equals, value = argument.partition("=")
+    if not equals or argument.startswith("-") or value[:1] in ("'", '"') or value == "null":
+        return argument
+    if key == "env" and "(" not in value:
+        return f"env={','.join(_env_option(name) for name in value.split(','))}"
+    if key in TEXT_KEYS:
+        if not value:
+            raise ConfigError(f"{key}= is empty. Give it a value, or leave it out.")
+        if key in PATH_KEYS and Path(value).expanduser().exists():
+            # It is a path as it stands, whatever Hydra would make of its commas and braces.
+            literal = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
+            return f"{key}={quote(literal)}"
+        return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value) and (",0" in value or not sweeping):
+        raise ConfigError(
+            f"{argument}: a comma separates the values of a sweep. For one number, write "
+            f"{key}={value.replace(',', '_')}."
+        )
+    return argument
+
+
+def _env_option(name: str) -> str:
+    if re.fullmatch(r"cartpole(v1)?", squash(name)):
+        return "cartpole"
+    return find_game(name) or name

@@ -1,0 +1,89 @@
+"""One Atari game under a protocol, on the bare emulator so that nothing else skips frames."""
+
+import numpy as np
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
+
+from dqn.envs.game import Outcome
+from dqn.envs.screen import ScreenShrinker
+from dqn.errors import EnvError
+from dqn.settings import Preprocessing
+from dqn.types import State
+
+MAX_START_ATTEMPTS = 100
+
+
+class AtariGame:
+    def __init__(self, rom: str, settings: Preprocessing, seed: int) -> None:
+        self._settings = settings
+        self._rng = np.random.default_rng(seed)
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self.ale = ALEInterface()
+        self.ale.setInt("random_seed", int(self._rng.integers(2**31)))
+        self.ale.setFloat("repeat_action_probability", settings.sticky_probability)
+        self.ale.setInt("max_num_frames_per_episode", settings.max_episode_frames)
+        self.ale.loadROM(str(roms.get_rom_path(rom)))
+
+        minimal = self.ale.getMinimalActionSet()
+        self._actions = self.ale.getLegalActionSet() if settings.full_action_set else minimal
+        self._fires = settings.fire_on_life_start and Action.FIRE in minimal
+        height, width = self.ale.getScreenDims()
+        shape = (height, width) if settings.grayscale else (height, width, 3)
+        self._screen, self._earlier_screen = np.zeros((2, *shape), np.uint8)
+        self._grab = self.ale.getScreenGrayscale if settings.grayscale else self.ale.getScreenRGB
+        self._shrink = ScreenShrinker(height, width, settings)
+        names = tuple(action.name for action in self._actions)
+        self.spec = self._shrink.spec(1 if settings.grayscale else 3, names)
+
+    def reset(self) -> Outcome:
+        settings = self._settings
+        for _ in range(MAX_START_ATTEMPTS):
+            self.ale.reset_game()
+            noops = int(self._rng.integers(settings.noop_min_frames, settings.noop_max_frames + 1))
+            reward = self._hold(Action.NOOP, noops, pool=False)
+            if self._fires:
+                reward += self._hold(Action.FIRE, settings.frame_skip, settings.max_pool)
+            if not self.ale.game_over():
+                return Outcome(self._shrink(self._screen), reward)
+        raise EnvError(
+            "The game keeps ending before its first step. Lower preprocessing.noop_min_frames, "
+            "or raise preprocessing.max_episode_frames."
+        )
+
+    def step(self, action: int) -> Outcome:
+        skip, pool = self._settings.frame_skip, self._settings.max_pool
+        lives = self.ale.lives()
+        reward = self._hold(self._actions[action], skip, pool)
+        life_lost = self.ale.lives() < lives
+        if life_lost and self._fires and not self.ale.game_over():
+            reward += self._hold(Action.FIRE, skip, pool)
+        terminated = self.ale.game_over(with_truncation=False)
+        truncated = self.ale.game_truncated()
+        return Outcome(self._shrink(self._screen), reward, terminated, truncated, life_lost)
+
+    def _hold(self, action: Action, frames: int, pool: bool) -> float:
+        """Play `action` for `frames` frames or to the game's end, and grab the last screen."""
+        ale, reward, pooling = self.ale, 0.0, False
+        for remaining in reversed(range(frames)):
+            if ale.game_over():
+                break
+            if pool and remaining == 0 and frames > 1:
+                self._grab(self._earlier_screen)
+                pooling = True
+            reward += ale.act(action)
+        self._grab(self._screen)
+        if pooling:
+            np.maximum(self._screen, self._earlier_screen, out=self._screen)
+        return reward
+
+    def bookmark(self) -> State:
+        # Only a clone taken before a reset restores exactly: one from mid-game loses the sticky
+        # action and the screen, and some games diverge from it even without sticky actions.
+        emulator = self.ale.cloneState(include_rng=True).serialize()
+        return {"emulator": np.frombuffer(emulator, np.uint8), "rng": self._rng.bit_generator.state}
+
+    def restore(self, bookmark: State) -> None:
+        self.ale.restoreState(ALEState(bookmark["emulator"].tobytes()))
+        self._rng.bit_generator.state = bookmark["rng"]
+
+    def close(self) -> None:
+        """The emulator holds nothing but memory."""

@@ -1,0 +1,29 @@
+"""The ALE's games and the ways in which people spell them."""
+
+import re
+from functools import cache
+
+from ale_py import roms
+
+from dqn.errors import ConfigError
+
+# Loading one of these ends the process.
+MULTI_PLAYER = ("combat", "joust", "maze_craze", "warlords")
+
+
+@cache
+def single_player_games() -> tuple[str, ...]:
+    return tuple(sorted(set(roms.get_all_rom_ids()) - set(MULTI_PLAYER)))
+
+
+def find_game(name: str) -> str | None:
+    """The ROM id for `Breakout`, `space-invaders`, `ALE/Pong-v5`, `PongNoFrameskip-v4`, ..."""
+    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?(-v\d)?$", "", name.lower())
+    rom = {squash(rom): rom for rom in roms.get_all_rom_ids()}.get(squash(bare))
+    if rom in MULTI_PLAYER:
+        raise ConfigError(f"env={name}: {rom} is multi-player only. Choose a single-player game.")
+    return rom
+
+
+def squash(name: str) -> str:
+    return re.sub(r"[-_*.' ]", "", name.lower())

@@ -1,0 +1,29 @@
+"""What the trainer needs from one game."""
+
+from typing import NamedTuple, Protocol
+
+from dqn.types import Array, EnvSpec, State
+
+
+class Outcome(NamedTuple):
+    frame: Array
+    reward: float
+    terminated: bool = False
+    truncated: bool = False
+    life_lost: bool = False
+
+
+class Game(Protocol):
+    spec: EnvSpec
+
+    def reset(self) -> Outcome:
+        """Start an episode. The reward is what was scored before the first frame."""
+
+    def step(self, action: int) -> Outcome: ...
+
+    def bookmark(self) -> State:
+        """Taken just before a `reset`: all that is needed to have that same episode again."""
+
+    def restore(self, bookmark: State) -> None: ...
+
+    def close(self) -> None: ...

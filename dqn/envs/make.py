@@ -1,0 +1,20 @@
+"""From settings to a game."""
+
+from contextlib import closing
+
+from dqn.envs.atari import AtariGame
+from dqn.envs.catalog import find_game
+from dqn.envs.game import Game
+from dqn.envs.gym import GymGame
+from dqn.settings import EnvSettings, Preprocessing
+from dqn.types import EnvSpec
+
+
+def make_game(env: EnvSettings, preprocessing: Preprocessing, seed: int) -> Game:
+    rom = find_game(env.id)
+    return AtariGame(rom, preprocessing, seed) if rom else GymGame(env, preprocessing, seed)
+
+
+def describe_env(env: EnvSettings, preprocessing: Preprocessing) -> EnvSpec:
+    with closing(make_game(env, preprocessing, seed=0)) as game:
+        return game.spec

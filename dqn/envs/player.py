@@ -1,0 +1,98 @@
+"""One game played without end: resets, raw scores, guards on its output, and exact restoring."""
+
+import zlib
+from array import array
+from typing import NamedTuple
+
+import numpy as np
+
+from dqn.envs.game import Game, Outcome
+from dqn.errors import EnvError
+from dqn.types import Array, Episode, State
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+MAX_RESET_ATTEMPTS = 10
+
+
+class PlayerStep(NamedTuple):
+    frame: Array
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    life_lost: bool = False
+    bad_reward: bool = False
+    bad_observation: bool = False
+    final_frame: Array | None = None
+    episode: Episode | None = None
+
+
+class Player:
+    def __init__(self, game: Game, index: int) -> None:
+        self.game = game
+        self._index = index
+
+    def reset(self) -> PlayerStep:
+        for attempt in range(MAX_RESET_ATTEMPTS):
+            self._bookmark = self.game.bookmark()
+            start = self.game.reset()
+            self._actions = array("i")
+            self._score = start.reward
+            self._digest = zlib.crc32(start.frame.data)
+            if _is_finite(start.frame):
+                return PlayerStep(start.frame, bad_observation=attempt > 0)
+        raise EnvError(
+            f"Env {self._index} gave a non-finite observation at {MAX_RESET_ATTEMPTS} resets in "
+            "a row. Mend the env's reset."
+        )
+
+    def step(self, action: int) -> PlayerStep:
+        outcome, bad_reward = self._play(action)
+        if not _is_finite(outcome.frame):
+            return PlayerStep(self.reset().frame, bad_reward=bad_reward, bad_observation=True)
+        step = PlayerStep(*outcome, bad_reward=bad_reward)
+        if not (outcome.terminated or outcome.truncated):
+            return step
+        capped = not outcome.terminated
+        episode = Episode(self._index, self._score, len(self._actions), capped, self._digest)
+        start = self.reset()
+        return step._replace(
+            frame=start.frame,
+            bad_observation=start.bad_observation,
+            final_frame=outcome.frame,
+            episode=episode,
+        )
+
+    def _play(self, action: int) -> tuple[Outcome, bool]:
+        outcome = self.game.step(action)
+        # Also catches NaN, and keeps an episode's total, a float64, far from overflowing.
+        bad_reward = not abs(outcome.reward) <= LARGEST_REWARD
+        if bad_reward:
+            outcome = outcome._replace(reward=0.0)
+        self._actions.append(action)
+        self._score += outcome.reward
+        self._digest = zlib.crc32(outcome.frame.data, self._digest)
+        return outcome, bad_reward
+
+    def state_dict(self) -> State:
+        return {
+            "bookmark": self._bookmark,
+            "actions": np.array(self._actions, np.int32),
+            "score": self._score,
+            "digest": self._digest,
+        }
+
+    def load_state_dict(self, state: State) -> Array | None:
+        """Play the saved episode again. If it goes differently, return a new one's first frame."""
+        self.game.restore(state["bookmark"])
+        self.reset()
+        for action in state["actions"].tolist():
+            outcome, _ = self._play(action)
+            if outcome.terminated or outcome.truncated:
+                return self.reset().frame
+        if (self._digest, self._score) != (state["digest"], state["score"]):
+            return self.reset().frame
+        return None
+
+
+def _is_finite(frame: Array) -> bool:
+    return frame.dtype == np.uint8 or bool(np.isfinite(frame).all())

@@ -1,0 +1,104 @@
+"""A `Group` in a process of its own.
+
+The worker is a plain subprocess on a socket pair. It imports neither torch nor the user's main
+module, can be started from a daemonic process, and leaves no shared memory to clean up.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from dqn.envs.group import GameFactory, Group
+from dqn.errors import DqnError, EnvError
+
+# These are meant for the trainer, which needs its workers alive in order to save.
+TRAINER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+EXIT_SECONDS = 2.0
+
+
+class WorkerGroup:
+    def __init__(self, make: GameFactory, seeds: dict[int, int]) -> None:
+        self._envs = list(seeds)
+        self._connection, theirs = Pipe()
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path),
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        program = f"from {__name__} import serve; serve({theirs.fileno()})"
+        # A child inherits the mask, so it is deaf to these from its first instruction.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, TRAINER_SIGNALS)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", program],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+        self._connection.send((make, seeds))
+
+    def send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
+        try:
+            self._connection.send((method, arguments))
+        except OSError:
+            self.receive()  # raises the error that the worker left, or says how it died
+
+    def receive(self) -> dict[int, Any]:
+        try:
+            reply: dict[int, Any] | tuple[DqnError, str] = self._connection.recv()
+        except (EOFError, OSError):
+            self._died()
+        if isinstance(reply, tuple):
+            error, trace = reply
+            error.add_note(f"In the worker:\n{trace}")
+            raise error
+        return reply
+
+    def _died(self) -> NoReturn:
+        self.close()
+        code = self._process.returncode
+        cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+        hint = ", which often means too little memory" if code == -signal.SIGKILL else ""
+        raise EnvError(f"The worker for envs {self._envs} died with {cause}{hint}.") from None
+
+    def close(self) -> None:
+        self._connection.close()
+        try:
+            self._process.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        self._process.communicate()
+
+
+def serve(descriptor: int) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
+    try:
+        group = Group(*connection.recv())
+        try:
+            while True:
+                group.send(*connection.recv())
+                connection.send(group.receive())
+        finally:
+            group.close()
+    except (EOFError, ConnectionError):
+        pass
+    except Exception as error:
+        if not isinstance(error, DqnError):
+            error = EnvError(f"An env worker failed: {type(error).__name__}: {error}")
+        connection.send((error, traceback.format_exc()))
+
+
+def _exit_with_parent() -> None:
+    """Standard input closes however the parent ends, also while an env is stuck in a step."""
+    os.read(0, 1)
+    os._exit(0)

@@ -1,0 +1,56 @@
+"""Writing files so that a crash or a full disk leaves the old content whole."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dqn.errors import DqnError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is written and on disk."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def cut_back(path: Path, size: int) -> None:
+    """Drop what a log holds past `size` bytes."""
+    if own_file(path).exists() and path.stat().st_size > size:
+        os.truncate(path, size)
+
+
+def own_file(path: Path) -> Path:
+    """Refuse to write through a link: in a folder from elsewhere it could point at any file."""
+    if path.is_symlink():
+        raise DqnError(f"{path} is a symbolic link. Replace it with a copy of its target.")
+    return path

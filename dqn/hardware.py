@@ -1,0 +1,73 @@
+"""The cores, memory and disk that this process may really use."""
+
+import math
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    """Cores allowed by both the CPU affinity and the cgroup quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for folder in _cgroups("cpu"):
+        quota = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0].isdigit():
+            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return max(1, min(limits))
+
+
+def free_memory_bytes() -> int:
+    """Memory still to be had, under the machine's size and every enclosing cgroup's limit."""
+    free = [int(psutil.virtual_memory().available)]
+    for folder in _cgroups("memory"):
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            # The kernel's own usage figure includes the page cache, which it gives back on demand.
+            words = _words(folder / "memory.stat")
+            stat = dict(zip(words[::2], words[1::2], strict=False))
+            used = sum(int(stat.get(key, 0)) for key in ("anon", "shmem", "total_rss"))
+            free.append(max(0, int(limit[0]) - used))
+    return min(free)
+
+
+def free_disk_bytes(path: Path) -> int:
+    """Free space where `path` is, or would be made."""
+    path = path.absolute()
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+def processor_name() -> str:
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's cgroup folder and its ancestors, in version 2 and version 1 hierarchies."""
+    for line in _read(CGROUP_MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / folder for folder in (group, *group.parents))
+
+
+def _words(path: Path) -> list[str]:
+    return _read(path).split()
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,100 @@
+"""Makes the updates that are due, and looks at what came of them."""
+
+import math
+
+import numpy as np
+import torch
+
+from dqn.agent import Agent, UpdateResult
+from dqn.guards import Guards, Link
+from dqn.progress import Stopwatch
+from dqn.replay import ReplayBuffer
+from dqn.schedules import Ticker, linear
+from dqn.settings import BufferSettings
+from dqn.types import Batch, State
+
+NORMALIZER_SAMPLES = 1_000
+STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
+
+
+class Learner:
+    """Results are read every `review_updates` updates, as reading one makes a GPU wait."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        replay: ReplayBuffer,
+        buffer: BufferSettings,
+        guards: Guards,
+        watch: Stopwatch,
+        review_updates: int = 1,
+    ) -> None:
+        self._agent = agent
+        self._replay = replay
+        self._buffer = buffer
+        self._guards = guards
+        self._watch = watch
+        self._review_updates = review_updates
+        self._ticker = Ticker(agent.settings.steps_per_update)
+        self._unreviewed: list[tuple[int, Batch, UpdateResult]] = []
+        self._sums = np.zeros(len(STATISTICS))
+        self._summed = 0
+        self._needs_fit = True
+
+    def learn(self, steps: int, new_steps: int) -> None:
+        """Make the updates that `new_steps` more steps call for."""
+        agent, replay, buffer = self._agent, self._replay, self._buffer
+        if replay.size < agent.settings.batch_size:
+            return
+        if self._needs_fit and agent.online.scaler.needs_fit:
+            slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
+            agent.fit_normalizer(replay.gather(slots).states)
+        self._needs_fit = False
+        importance = linear(
+            buffer.importance_start, buffer.importance_end, buffer.importance_steps, steps
+        )
+        for _ in range(self._ticker.advance(new_steps)):
+            batch = replay.sample(agent.settings.batch_size, importance)
+            self._watch.lap("sampling")
+            self._unreviewed.append((steps, batch, agent.update(batch, steps)))
+            if len(self._unreviewed) >= self._review_updates:
+                self.review()
+            self._watch.lap("learning")
+
+    def review(self) -> None:
+        """Pass the results so far to the guards, the priorities and the statistics."""
+        unreviewed, self._unreviewed = self._unreviewed, []
+        for steps, batch, result in unreviewed:
+            loss, mean_q, largest_q, largest_target, norm = torch.stack(result[:-1]).tolist()
+            chain = {Link.TARGET: largest_target, Link.LOSS: loss, Link.GRADIENT: norm}
+            if broken := [link for link, value in chain.items() if not math.isfinite(value)]:
+                self.check_weights(steps, vars(batch))
+                self._guards.record(broken[0], steps, vars(batch))
+                continue
+            self._guards.check_q_value(largest_q, steps)
+            errors = np.abs(result.td_errors.cpu().numpy(), dtype=np.float64)
+            finite = np.isfinite(errors)
+            if not finite.all():
+                self._guards.record(Link.PRIORITY, steps, vars(batch))
+            if batch.weights is not None:
+                self._replay.update_priorities(batch.ids, errors)
+            self._sums += (loss, mean_q, errors[finite].sum() / max(1, finite.sum()), norm)
+            self._summed += 1
+
+    def check_weights(self, steps: int, evidence: State | None = None) -> None:
+        if not self._agent.is_finite():
+            self._guards.record(Link.WEIGHTS, steps, evidence or {})
+
+    def take_statistics(self) -> dict[str, float]:
+        """Means over the updates since the last call."""
+        self.review()
+        sums, count = self._sums.tolist(), self._summed
+        self._sums, self._summed = np.zeros(len(STATISTICS)), 0
+        return {name: total / count for name, total in zip(STATISTICS, sums, strict=True) if count}
+
+    def state_dict(self) -> State:
+        return {"ticker": self._ticker.carried, "sums": self._sums, "summed": self._summed}
+
+    def load_state_dict(self, state: State) -> None:
+        self._ticker.restore(state["ticker"])
+        self._sums, self._summed = state["sums"], state["summed"]

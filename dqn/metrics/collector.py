@@ -1,0 +1,54 @@
+"""The base class of collectors."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.types import State
+
+BaseDir = str | os.PathLike[str] | None
+
+
+class Collector(ABC):
+    """Makes `<base_dir>/metrics/<name>/`, and keeps it as the string `_base_dir`."""
+
+    def __init__(self, base_dir: BaseDir, extra_supported_types: Sequence[str] = ()) -> None:
+        self._supported_types = ["scalar", *names(extra_supported_types)]
+        self._base_dir: str | None = None
+        if base_dir is not None:
+            self._base_dir = os.path.join(base_dir, "metrics", self.get_name())
+            os.makedirs(self._base_dir, exist_ok=True)
+
+    @abstractmethod
+    def get_name(self) -> str: ...
+
+    @abstractmethod
+    def write(self, statistics: Sequence[StatisticsInstance]) -> None: ...
+
+    def check_type(self, data_type: str) -> bool:
+        return data_type in self._supported_types
+
+    def flush(self) -> None:
+        """Called at the end of each iteration."""
+
+    def close(self) -> None:
+        """Called once, when the process is done with the run."""
+
+    def state_dict(self) -> State:
+        """Plain data for a checkpoint: what `load_state_dict` needs to return to this moment."""
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        """Forget what was written after `state`. An empty one stands for the start of the run."""
+
+    def _folder(self) -> Path:
+        if self._base_dir is None:
+            raise ValueError(f"{type(self).__name__} writes files, so it needs a base_dir.")
+        return Path(self._base_dir)
+
+
+def names(given: str | Sequence[str]) -> tuple[str, ...]:
+    """A lone string is one name, not a sequence of letters."""
+    return (given,) if isinstance(given, str) and given else tuple(given)

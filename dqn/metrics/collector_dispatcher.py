@@ -1,0 +1,93 @@
+"""Hands statistics to several collectors."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+
+from dqn.errors import ConfigError, suggest
+from dqn.metrics.collector import BaseDir, Collector, names
+from dqn.metrics.console_collector import ConsoleCollector
+from dqn.metrics.pickle_collector import PickleCollector
+from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.metrics.tensorboard_collector import TensorboardCollector
+from dqn.types import State
+
+CollectorConstructor = Callable[[BaseDir], Collector]
+
+AVAILABLE_COLLECTORS: dict[str, CollectorConstructor] = {
+    "console": ConsoleCollector,
+    "pickle": PickleCollector,
+    "tensorboard": TensorboardCollector,
+}
+
+
+def add_collector(name: str, constructor: CollectorConstructor) -> None:
+    AVAILABLE_COLLECTORS[name] = constructor
+
+
+def check_names(given: Iterable[str], known: Iterable[str], where: str) -> None:
+    known = sorted(set(known))
+    for name in given:
+        if name not in known:
+            raise ConfigError(
+                f"{where}: there is no collector named {name!r}.{suggest(name, known)} "
+                f"The collectors are: {', '.join(known)}."
+            )
+
+
+class CollectorDispatcher:
+    def __init__(
+        self,
+        base_dir: BaseDir,
+        collectors: str | Sequence[str] = ("console", "pickle", "tensorboard"),
+        custom: Mapping[str, CollectorConstructor] | None = None,
+    ) -> None:
+        """`custom` adds to `AVAILABLE_COLLECTORS` for this dispatcher alone."""
+        available = {**AVAILABLE_COLLECTORS, **(custom or {})}
+        check_names(names(collectors), available, "collectors")
+        folder = None if base_dir is None else os.fspath(base_dir)
+        self._collectors = {name: available[name](folder) for name in names(collectors)}
+        self._known = {*available, *(c.get_name() for c in self._collectors.values())}
+        self._loaded_state: State = {}
+        self._unflushed: set[str] = set()
+
+    def write(
+        self,
+        statistics: Sequence[StatisticsInstance],
+        collector_allowlist: str | Sequence[str] = (),
+    ) -> None:
+        """An empty allowlist means every collector."""
+        allowed = names(collector_allowlist)
+        check_names(allowed, self._known, "collector_allowlist")
+        for name, collector in self._collectors.items():
+            if not allowed or name in allowed or collector.get_name() in allowed:
+                collector.write(statistics)
+                self._unflushed.add(name)
+
+    def flush(self) -> None:
+        for collector in self._collectors.values():
+            collector.flush()
+        self._unflushed.clear()
+
+    def close(self) -> None:
+        """Flush what is unflushed and close every collector, even if one of them fails."""
+        with ExitStack() as stack:
+            for name, collector in self._collectors.items():
+                stack.callback(collector.close)
+                if name in self._unflushed:
+                    stack.callback(collector.flush)
+            self._unflushed.clear()
+
+    def state_dict(self) -> State:
+        """A collector that is switched off keeps its state, in case it is switched on again."""
+        return self._loaded_state | {
+            name: collector.state_dict()
+            for name, collector in self._collectors.items()
+            if hasattr(collector, "state_dict")  # one written for Dopamine has none
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._loaded_state = state
+        for name, collector in self._collectors.items():
+            if hasattr(collector, "load_state_dict"):
+                collector.load_state_dict(state.get(name, {}))

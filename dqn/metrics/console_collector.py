@@ -1,0 +1,45 @@
+"""A line for each statistic, logged and appended to `console.log`."""
+
+import logging
+from collections.abc import Sequence
+
+from dqn.files import cut_back, own_file, sync
+from dqn.metrics.collector import BaseDir, Collector
+from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.types import State
+
+logger = logging.getLogger(__name__)
+
+
+class ConsoleCollector(Collector):
+    def __init__(self, base_dir: BaseDir, save_to_file: bool = True) -> None:
+        super().__init__(base_dir)
+        self._path = None
+        if base_dir is not None and save_to_file:
+            self._path = own_file(self._folder() / "console.log")
+            self._path.touch()
+
+    def get_name(self) -> str:
+        return "console"
+
+    def write(self, statistics: Sequence[StatisticsInstance]) -> None:
+        lines = [
+            f"[Iteration {statistic.step}]: {statistic.name} = {statistic.value}"
+            for statistic in statistics
+            if self.check_type(statistic.type)
+        ]
+        for line in lines:
+            logger.info(line)
+        if self._path:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.writelines(f"{line}\n" for line in lines)
+
+    def state_dict(self) -> State:
+        if not self._path:
+            return {}
+        sync(self._path)
+        return {"bytes": self._path.stat().st_size}
+
+    def load_state_dict(self, state: State) -> None:
+        if self._path:
+            cut_back(self._path, state.get("bytes", 0))

@@ -1,0 +1,12 @@
+"""One named value at one step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class StatisticsInstance:
+    name: str
+    value: Any
+    step: int
+    type: str = "scalar"

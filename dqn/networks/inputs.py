@@ -1,0 +1,50 @@
+"""The one place where observations are scaled."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dqn.types import Array, EnvSpec
+
+# Frames are mostly background, so at unit variance the few moving pixels would be very large.
+PIXEL_SPREADS = 4.0
+
+
+class InputScaler(nn.Module):
+    """Pixels go to 0..1. With `normalize`, a fitted mean and spread take the place of that."""
+
+    mean: Tensor
+    scale: Tensor
+    fitted: Tensor
+
+    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+        super().__init__()
+        self.normalize = normalize
+        self._is_image = spec.is_image
+        shape = spec.observation_shape
+        scale = torch.tensor(1 / 255) if spec.is_image else torch.ones(shape)
+        self.register_buffer("scale", scale, persistent=normalize)
+        self.register_buffer("mean", torch.zeros(shape), persistent=normalize)
+        self.register_buffer("fitted", torch.tensor(False), persistent=normalize)
+
+    @property
+    def needs_fit(self) -> bool:
+        return self.normalize and not bool(self.fitted)
+
+    def fit(self, observations: Array) -> None:
+        mean = observations.mean(axis=0, dtype=np.float64)
+        variance = np.zeros_like(mean)
+        for observation in observations:  # one at a time, as all of them in float64 are large
+            variance += (observation - mean) ** 2 / len(observations)
+        if self._is_image:
+            # The floor keeps a screen that hardly moved in the warm-up from blowing up later.
+            spread = PIXEL_SPREADS * np.sqrt(np.maximum(variance.mean(), 1.0))
+        else:
+            spread = np.sqrt(np.where(variance > 1e-12, variance, 1.0))
+        self.mean.copy_(torch.as_tensor(mean))
+        self.scale.copy_(torch.as_tensor(1 / spread))
+        self.fitted.fill_(True)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        values = observations.to(self.scale.dtype)
+        return (values - self.mean if self.normalize else values) * self.scale

@@ -1,0 +1,90 @@
+"""Policy files: weights, with all that is needed to play with them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from dqn.archive import read_archive, write_archive
+from dqn.errors import DamagedFileError, DqnError
+from dqn.networks import QNetwork, build_network
+from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
+from dqn.types import EnvSpec, State
+from dqn.validation import parse
+
+LATEST_POLICY = "policy.safetensors"
+BEST_POLICY = "best.safetensors"
+
+
+@dataclass(frozen=True)
+class Policy:
+    env: EnvSettings
+    preprocessing: Preprocessing
+    network: NetworkSettings
+    spec: EnvSpec
+    weights: State
+    steps: int
+    score: float | None = None  # the mean of the evaluation that made it the best
+
+    def build(self) -> QNetwork:
+        network = build_network(self.spec, self.network)
+        try:
+            network.load_weights(self.weights)
+        except RuntimeError as error:
+            raise DamagedFileError(
+                f"The policy's weights do not fit its settings: {error}"
+            ) from None
+        return network
+
+    def save(self, path: Path) -> None:
+        content = {
+            "env": self.env.model_dump(),
+            "preprocessing": self.preprocessing.model_dump(),
+            "network": self.network.model_dump(),
+            "spec": asdict(self.spec),
+            "weights": self.weights,
+            "steps": self.steps,
+            "score": self.score,
+        }
+        write_archive(path, "policy", content)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        content = read_archive(path, "policy")
+        try:
+            return cls(
+                parse(EnvSettings, content["env"]),
+                parse(Preprocessing, content["preprocessing"]),
+                parse(NetworkSettings, content["network"]),
+                TypeAdapter(EnvSpec).validate_python(content["spec"]),
+                content["weights"],
+                content["steps"],
+                content["score"],
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise DamagedFileError(f"{path} has settings that cannot be read: {error}") from None
+
+
+def find_policy(given: str, key: str) -> Path:
+    """The policy file that `key=given` means: that file, or a run folder's latest."""
+    path = Path(given).expanduser().absolute()
+    if path.is_file():
+        return path
+    if (path / LATEST_POLICY).is_file():
+        return path / LATEST_POLICY
+    return only_run_inside(path, LATEST_POLICY, key) / LATEST_POLICY
+
+
+def only_run_inside(path: Path, marker: str, key: str) -> Path:
+    """An experiment's folder stands for its run, if it has just one."""
+    if not path.exists():
+        raise DqnError(f"{key}={path} does not exist. Give the run folder that training printed.")
+    runs = sorted(file.parent for file in path.glob(f"*/{marker}"))
+    if len(runs) == 1:
+        return runs[0]
+    choices = "".join(f"\n  {run}" for run in runs[:20])
+    raise DqnError(
+        f"{key}={path} is not a run folder: it has no {marker}. "
+        + (f"Choose one of:{choices}" if runs else "Give the run folder that training printed.")
+    )

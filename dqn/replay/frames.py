@@ -1,0 +1,113 @@
+"""Each frame once, LZ4-compressed, with the step that led to it and a link to the frame before."""
+
+import math
+
+import lz4.block
+import numpy as np
+
+from dqn.replay.log import Log
+from dqn.types import Array, EnvSpec, State
+
+NO_FRAME = -1
+BLOCK_BYTES = 1 << 20
+PIECE_BYTES = 32 << 20  # of raw frames: bounds the memory that saving or loading adds
+STEP_COLUMNS = [("previous", "i8"), ("action", "i4"), ("reward", "f4"), ("life_lost", "?")]
+PLACE_COLUMNS = [("offset", "i8"), ("size", "i4")]
+
+
+class FrameStore:
+    """Frames lie end to end in large blocks, which are freed once all their frames are old."""
+
+    def __init__(self, spec: EnvSpec, room: int, compress: bool) -> None:
+        self._spec = spec
+        self._compress = compress
+        self._frame_bytes = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
+        self._block_bytes = max(BLOCK_BYTES, 16 * self._frame_bytes)
+        self._blocks: dict[int, memoryview] = {}
+        self._write_offset = 0
+        self.steps = Log(STEP_COLUMNS, room)
+        self._places = Log(PLACE_COLUMNS, room)
+        self.piece_rows = max(1, min(PIECE_BYTES // self._frame_bytes, Log.piece_rows))
+
+    @property
+    def first(self) -> int:
+        return self.steps.first
+
+    @property
+    def end(self) -> int:
+        return self.steps.end
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._blocks) * self._block_bytes + self.steps.nbytes + self._places.nbytes
+
+    def append(self, frames: list[Array], **steps: Array | list[int]) -> Array:
+        """Store frames with their `STEP_COLUMNS`, and return their ids."""
+        encoded = [self.encode(frame) for frame in frames]
+        self._places.append(offset=[self._put(e) for e in encoded], size=[len(e) for e in encoded])
+        return self.steps.append(**steps)
+
+    def encode(self, frame: Array) -> bytes:
+        """A frame that does not shrink stays raw, so its size tells which it is."""
+        raw = frame.tobytes()
+        packed: bytes = lz4.block.compress(raw, store_size=False) if self._compress else raw
+        return packed if len(packed) < len(raw) else raw
+
+    def observations(self, newest: Array) -> Array:
+        """The stacks that end in the frames `newest`, padded where an episode starts."""
+        spec = self._spec
+        ids = np.empty((len(newest), spec.stack), np.int64)
+        ids[:, -1] = current = newest
+        for depth in reversed(range(spec.stack - 1)):
+            previous = self.steps[current]["previous"]
+            current = np.where(previous == NO_FRAME, current, previous)
+            ids[:, depth] = previous if spec.zero_padding else current
+
+        distinct, order = np.unique(ids.ravel(), return_inverse=True)
+        padded = int(distinct[0] == NO_FRAME)
+        size, decompress = self._frame_bytes, lz4.block.decompress
+        frames = [bytes(size)] * padded + [
+            data if len(data) == size else decompress(data, size)
+            for data in self._stored(distinct[padded:])
+        ]
+        joined = bytearray().join([frames[index] for index in order.tolist()])
+        return np.frombuffer(joined, spec.dtype).reshape(len(newest), *spec.observation_shape)
+
+    def forget_before(self, first: int) -> None:
+        self.steps.forget_before(first)
+        self._places.forget_before(first)
+        needed = int(self._places[self.first]["offset"]) // self._block_bytes
+        while (oldest := next(iter(self._blocks))) < needed:
+            del self._blocks[oldest]
+
+    def read_piece(self, start: int, stop: int) -> State:
+        ids = np.arange(start, stop)
+        return {
+            "steps": self.steps.read_piece(start, stop),
+            "sizes": self._places[ids]["size"],
+            "data": np.frombuffer(b"".join(self._stored(ids)), np.uint8),
+        }
+
+    def load_piece(self, start: int, piece: State, skip: int) -> None:
+        sizes, data = piece["sizes"], piece["data"].data
+        bounds = zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True)
+        frames = [data[stop - size : stop] for stop, size in bounds][skip:]
+        places = {"offset": [self._put(frame) for frame in frames], "size": sizes[skip:]}
+        self._places.load_piece(start + skip, places, 0)
+        self.steps.load_piece(start, piece["steps"], skip)
+
+    def _stored(self, ids: Array) -> list[memoryview]:
+        places = self._places[ids]
+        blocks, starts = np.divmod(places["offset"], self._block_bytes)
+        spans = zip(blocks.tolist(), starts.tolist(), places["size"].tolist(), strict=True)
+        return [self._blocks[block][start : start + size] for block, start, size in spans]
+
+    def _put(self, data: bytes | memoryview) -> int:
+        block, start = divmod(self._write_offset, self._block_bytes)
+        if start + len(data) > self._block_bytes:
+            block, start = block + 1, 0
+        if start == 0:
+            self._blocks[block] = memoryview(bytearray(self._block_bytes))
+        self._blocks[block][start : start + len(data)] = data
+        self._write_offset = block * self._block_bytes + start + len(data)
+        return self._write_offset - len(data)

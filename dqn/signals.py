@@ -1,0 +1,64 @@
+"""Signals become requests, which the loop honours between vector steps."""
+
+import os
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SAVING = (signal.SIGUSR1, signal.SIGUSR2)
+SHOW_CURSOR = b"\x1b[?25h\n"
+
+
+class Interrupted(BaseException):
+    """A signal ended the run. Not an `Exception`, so that it ends a whole sweep too."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.exit_code = 128 + number
+
+
+class Signals:
+    """While entered, `STOPPING` signals ask to save and stop, and `SAVING` ones to save."""
+
+    def __init__(self) -> None:
+        self.stop: int | None = None
+        self._saves: list[int] = []
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (*STOPPING, *SAVING):
+                under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+                if not under_nohup:
+                    self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def take_saves(self) -> list[int]:
+        return [self._saves.pop(0) for _ in range(len(self._saves))]
+
+    def pass_on(self, numbers: list[int]) -> None:
+        """After the save, call the handler that was there before, such as a launcher's."""
+        for number in numbers:
+            if callable(handler := self._previous[number]):
+                handler(number, None)
+
+    def raise_if_stopped(self) -> None:
+        if self.stop is not None:
+            raise Interrupted(self.stop)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        if number in SAVING:
+            self._saves.append(number)
+        elif number == self.stop == signal.SIGINT:
+            # Safe at any moment: every file is either replaced whole or cut back by a resume.
+            if os.isatty(1):
+                os.write(1, SHOW_CURSOR)
+            os._exit(128 + number)
+        else:
+            self.stop = number

@@ -1,0 +1,1 @@
+"""A run from start to end: its checks, its folder, its checkpoints and its screen."""

@@ -1,0 +1,119 @@
+"""From settings to the parts of a runner."""
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+from pathlib import Path
+
+import torch
+
+from dqn.agent import Agent
+from dqn.devices import choose_device, torch_threads
+from dqn.envs import VectorEnv, make_game
+from dqn.envs.catalog import find_game
+from dqn.evaluation import Evaluator
+from dqn.guards import Guards
+from dqn.hardware import usable_cores
+from dqn.learner import Learner
+from dqn.metrics import CollectorDispatcher
+from dqn.metrics.episode_log import EpisodeLog
+from dqn.networks import build_network
+from dqn.plugins import custom_collectors
+from dqn.progress import Stopwatch
+from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
+from dqn.reporter import Reporter
+from dqn.runner import Runner
+from dqn.schedules import Stream, derive_seed
+from dqn.settings import Settings
+from dqn.types import EnvSpec
+
+GPU_REVIEW_UPDATES = 16
+MOST_AUTO_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Resources:
+    device: torch.device
+    threads: int
+    workers: int
+
+
+def choose_resources(settings: Settings, spec: EnvSpec) -> Resources:
+    """Threads and workers share the cores: torch's threads stall if anything else wants one."""
+    device, cores, runner = choose_device(settings.device), usable_cores(), settings.runner
+    on_cpu = device.type == "cpu"
+    if runner.workers != "auto":
+        workers = runner.workers
+    elif not find_game(settings.env.id):
+        workers = 0  # most of these step faster than a message travels
+    elif not on_cpu:
+        workers = cores - 1
+    elif settings.agent.network.encoder == "nature":
+        workers = cores // 4  # learning takes ten times as long as playing
+    else:
+        workers = cores // 2
+    workers = min(workers, runner.num_envs)
+    if runner.threads != "auto":
+        return Resources(device, runner.threads, workers)
+    threads = min(cores - workers, MOST_AUTO_THREADS) if on_cpu and spec.is_image else 1
+    return Resources(device, max(1, threads), workers)
+
+
+def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
+    buffer, agent, protocol = settings.buffer, settings.agent, settings.preprocessing
+    seed = derive_seed(settings.seed, Stream.REPLAY)
+    return ReplayBuffer(
+        spec,
+        buffer.capacity,
+        PrioritizedSampler(seed, buffer.capacity, buffer.priority_exponent)
+        if buffer.sampling == "prioritized"
+        else UniformSampler(seed),
+        num_envs=settings.runner.num_envs,
+        n_step=agent.n_step,
+        gamma=agent.gamma,
+        clip_rewards=protocol.clip_rewards,
+        life_loss_terminal=protocol.life_loss_terminal or agent.life_loss_terminal,
+        compress=buffer.compress,
+    )
+
+
+def build_agent(settings: Settings, spec: EnvSpec, device: torch.device) -> Agent:
+    network = build_network(
+        spec, settings.agent.network, derive_seed(settings.seed, Stream.WEIGHTS)
+    )
+    return Agent(network, settings.agent, derive_seed(settings.seed, Stream.EXPLORATION), device)
+
+
+def build_runner(
+    settings: Settings,
+    spec: EnvSpec,
+    resources: Resources,
+    folder: Path,
+    cleanup: ExitStack,
+    started: float | None = None,
+) -> Runner:
+    """`cleanup` closes the workers and collectors, and gives torch its thread count back."""
+    runner, metrics, gamma = settings.runner, settings.metrics, settings.agent.gamma
+    cleanup.enter_context(torch_threads(resources.threads))
+    seeds = [derive_seed(settings.seed, Stream.ENVS, env) for env in range(runner.num_envs)]
+    make = partial(make_game, settings.env, settings.preprocessing)
+    envs = cleanup.enter_context(VectorEnv(make, spec, seeds, resources.workers))
+
+    replay, agent = build_replay(settings, spec), build_agent(settings, spec, resources.device)
+    bounded = settings.preprocessing.clip_rewards and gamma < 1
+    guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)
+    at_once = resources.device.type == "cpu" or settings.guards.strict
+    review_updates = 1 if at_once else GPU_REVIEW_UPDATES
+    learner = Learner(agent, replay, settings.buffer, guards, watch, review_updates)
+    evaluator = Evaluator(
+        settings.env, settings.preprocessing, spec, runner.eval_epsilon, workers=runner.workers
+    )
+
+    custom = custom_collectors(metrics)
+    dispatcher = CollectorDispatcher(
+        folder, [*dict.fromkeys([*metrics.collectors, *custom])], custom
+    )
+    cleanup.enter_context(closing(dispatcher))
+    reporter = Reporter(dispatcher, EpisodeLog(folder / "episodes.csv"), metrics, watch)
+    return Runner(settings, envs, replay, agent, learner, evaluator, guards, reporter, watch)

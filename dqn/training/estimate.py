@@ -1,0 +1,138 @@
+"""What a run will need, and whether this machine has it."""
+
+import math
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from dqn import hardware
+from dqn.envs import make_game
+from dqn.envs.player import Player
+from dqn.errors import ConfigError
+from dqn.networks import QNetwork
+from dqn.replay.frames import FrameStore
+from dqn.settings import GuardSettings, MetricsSettings, Settings
+from dqn.training.build import Resources, build_runner
+from dqn.types import EnvSpec
+
+PROBE_STEPS = 100
+COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
+BOOKKEEPING_BYTES = 50  # for each transition
+LEARNER_BYTES = 150e6  # what torch allocates once it computes
+WORKER_BYTES = 70e6
+ENV_BYTES = 3e6
+PICKLE_BYTES = 100  # for each iteration in each pickle
+MEASURE_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Bytes, by the key that lowers them."""
+
+    memory: dict[str, float]
+    disk: dict[str, float]
+
+    def free(self, folder: Path) -> dict[str, float]:
+        """What the run's own checkpoints take counts as free."""
+        own = sum(path.stat().st_size for path in folder.glob("checkpoints/**/*.safetensors"))
+        return {
+            "memory": hardware.free_memory_bytes(),
+            "disk": hardware.free_disk_bytes(folder) + own,
+        }
+
+    def describe(self, folder: Path) -> str:
+        return ", ".join(
+            f"{size(sum(getattr(self, kind).values()))} of {kind} ({size(free)} free)"
+            for kind, free in self.free(folder).items()
+        )
+
+    def check(self, folder: Path) -> None:
+        for kind, free in self.free(folder).items():
+            needs: dict[str, float] = getattr(self, kind)
+            if sum(needs.values()) > free:
+                key = max(needs, key=needs.__getitem__)
+                raise ConfigError(
+                    f"This run needs about {size(sum(needs.values()))} of {kind}, and "
+                    f"{size(free)} is free. Lower {key}, which accounts for {size(needs[key])}."
+                )
+
+
+def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> Estimate:
+    runner = settings.runner
+    with torch.device("meta"):
+        network = QNetwork(spec, settings.agent.network)
+    weights = 4 * sum(parameter.numel() for parameter in network.parameters())
+    observation = math.prod(spec.observation_shape)
+    transition = _frame_bytes(settings, spec) + BOOKKEEPING_BYTES
+    held = min(settings.buffer.capacity, runner.total_steps)
+    # Older checkpoints, and the one being written, hold on to frames that the ring has dropped.
+    on_disk = min(
+        runner.total_steps, held + settings.checkpoint.keep * min(held, runner.iteration_steps)
+    )
+    iterations = runner.total_steps / runner.iteration_steps
+    pickled = "pickle" in settings.metrics.collectors
+    network_key = "agent.network.hidden_units or preprocessing.size"
+    return Estimate(
+        memory={
+            "buffer.capacity": held * transition,
+            network_key: 7 * weights + LEARNER_BYTES,
+            "agent.batch_size": settings.agent.batch_size * observation * 16,
+            "runner.num_envs": runner.num_envs * (ENV_BYTES + observation * 12),
+            "runner.workers": resources.workers * WORKER_BYTES,
+        },
+        disk={
+            "buffer.capacity": on_disk * transition,
+            network_key: (5 * (settings.checkpoint.keep + 1) + 3) * weights,
+            "runner.total_steps, or raise runner.iteration_steps": (
+                pickled * PICKLE_BYTES * iterations**2 / 2
+            ),
+        },
+    )
+
+
+def _frame_bytes(settings: Settings, spec: EnvSpec) -> float:
+    raw = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
+    if not (spec.is_image and settings.buffer.compress):
+        return raw
+    store = FrameStore(spec, room=1, compress=True)
+    actions = np.random.default_rng(0).integers(spec.num_actions, size=PROBE_STEPS).tolist()
+    with closing(make_game(settings.env, settings.preprocessing, seed=0)) as game:
+        player = Player(game, 0)
+        player.reset()
+        sizes = [len(store.encode(player.step(action).frame)) for action in actions]
+    return min(raw, COMPRESSION_MARGIN * fmean(sizes))
+
+
+def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> float:
+    """Steps a second after the warm-up, from a few seconds of the real loop on a small replay."""
+    warmup = settings.agent.batch_size + settings.runner.num_envs * settings.agent.n_step
+    brief = settings.model_copy(
+        update={
+            "runner": settings.runner.model_copy(update={"warmup_steps": warmup}),
+            "buffer": settings.buffer.model_copy(update={"capacity": 4 * warmup}),
+            "agent": settings.agent.model_copy(
+                update={"epsilon": settings.agent.epsilon.model_copy(update={"decay_steps": 0})}
+            ),
+            "metrics": MetricsSettings(collectors=()),
+            "guards": GuardSettings(max_events=100_000),
+        }
+    )
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        runner = build_runner(brief, spec, resources, Path(folder), cleanup)
+        runner.start()
+        while runner.agent.updates < 2:  # the first ones pay for setting up kernels
+            runner.step()
+        first, started = runner.progress.steps, time.monotonic()
+        while (seconds := time.monotonic() - started) < MEASURE_SECONDS:
+            runner.step()
+        return (runner.progress.steps - first) / seconds
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

@@ -1,0 +1,54 @@
+"""A run's identity: the seed and the settings that decide what is learned."""
+
+import hashlib
+import json
+from typing import Any
+
+from dqn.settings import Settings, differences
+
+LEARNING = (
+    "seed",
+    "warm_start",
+    "env.",
+    "preprocessing.",
+    "buffer.",
+    "agent.",
+    "runner.num_envs",
+    "runner.warmup_steps",
+)
+NOT_LEARNING = ("buffer.compress",)
+
+# What the stored weights, replay and envs are built on, and a resume therefore cannot change.
+STRUCTURAL = (
+    "seed",
+    "warm_start",
+    "env.",
+    "preprocessing.",
+    "buffer.capacity",
+    "buffer.sampling",
+    "buffer.priority_exponent",
+    "agent.network.",
+    "agent.n_step",
+    "agent.life_loss_terminal",
+    "runner.num_envs",
+)
+
+Changes = dict[str, tuple[Any, Any]]
+
+
+def learning_changes(before: Settings, after: Settings) -> Changes:
+    return {
+        key: values
+        for key, values in differences(before, after).items()
+        if key.startswith(LEARNING) and key not in NOT_LEARNING
+    }
+
+
+def identity(settings: Settings) -> str:
+    """Hashes the departures from the schema's defaults, so that new keys leave it as it is."""
+    departures = {key: new for key, (_, new) in learning_changes(Settings(), settings).items()}
+    return hashlib.sha256(json.dumps(departures, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def describe(changes: Changes) -> str:
+    return ", ".join(f"{key} from {old} to {new}" for key, (old, new) in changes.items())

@@ -1,0 +1,127 @@
+"""`summary.json`: how a run stands, and where it came from."""
+
+import json
+import platform
+import subprocess
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from dqn import hardware
+from dqn.errors import DqnError
+from dqn.files import write_json
+from dqn.runner import Runner
+from dqn.training.build import Resources
+
+SUMMARY_VERSION = 1
+DISTRIBUTION = "dqn-atari"
+PACKAGES = (DISTRIBUTION, "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless")
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged: a resume needs nothing from it."""
+    try:
+        summary = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not isinstance(summary, dict) or not isinstance(summary.get("format_version"), int):
+        return {}
+    if summary["format_version"] > SUMMARY_VERSION:
+        raise DqnError(f"{path} is from a newer release. Upgrade the package to open it.")
+    return summary
+
+
+class Summary:
+    def __init__(self, path: Path, runner: Runner, resources: Resources) -> None:
+        self._path = path
+        self._runner = runner
+        self.content: dict[str, Any] = {}
+        self.inexact: list[str] = []  # why the run differs from an unbroken one
+        self.best: tuple[float, int] | None = None  # score and step
+        self.saved_step: int | None = None
+        self._invocation: dict[str, Any] = {
+            "started": _now(),
+            "commit": source_commit(),
+            "packages": package_versions(),
+            "hardware": _hardware(resources),
+        }
+        self._provenance = read_summary(path).get("provenance") or self._invocation
+        self._restarts: list[dict[str, Any]] = self._provenance.get("restarts", [])
+
+    def restarted(self, changes: dict[str, tuple[Any, Any]]) -> None:
+        restart = {"step": self._runner.progress.steps, "changed": changes}
+        self._restarts.append(restart | self._invocation)
+
+    def write(self, status: str, stopped_by: str | None = None, error: str | None = None) -> None:
+        runner = self._runner
+        best_score, best_step = self.best or (None, None)
+        self.content = {
+            "format_version": SUMMARY_VERSION,
+            "status": status,
+            "stopped_by": stopped_by,
+            "error": error,
+            "steps": runner.progress.steps,
+            "updates": runner.agent.updates,
+            "seconds": round(runner.watch.seconds, 2),
+            "steps_per_second": runner.progress.steps_per_second,
+            "saved_step": self.saved_step,
+            "written": _now(),
+            "train_score": runner.reporter.recent_score,
+            "eval_score": runner.reporter.eval_score,
+            "best_score": best_score,
+            "best_step": best_step,
+            "exact": not self.inexact,
+            "not_exact_because": self.inexact,
+            "guards": dict(runner.guards.counts),
+            "time_shares": {name: round(s, 4) for name, s in runner.watch.shares().items()},
+            "provenance": self._provenance | {"restarts": self._restarts},
+        }
+        write_json(self._path, self.content)
+
+
+def package_versions() -> dict[str, str | None]:
+    versions: dict[str, str | None] = {"python": platform.python_version()}
+    for package in PACKAGES:
+        try:
+            versions[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            versions[package] = None
+    return versions
+
+
+def source_commit() -> str | None:
+    """The checkout's commit, or the one that pip installed. A plain wheel has none."""
+    root = Path(__file__).parents[2]
+    try:
+        if (root / ".git").exists():
+            command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
+            found = subprocess.run([*command, "--exclude=*"], capture_output=True, text=True)
+            return found.stdout.strip() or None
+        origin = json.loads(
+            metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "{}"
+        )
+    except (OSError, metadata.PackageNotFoundError):
+        return None
+    commit: str | None = origin.get("vcs_info", {}).get("commit_id")
+    return commit
+
+
+def _hardware(resources: Resources) -> dict[str, Any]:
+    device = resources.device
+    return {
+        "system": platform.platform(),
+        "processor": hardware.processor_name(),
+        "cores": hardware.usable_cores(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "threads": resources.threads,
+        "workers": resources.workers,
+    }
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -1,0 +1,147 @@
+"""Saves and restores a runner, and answers to the clock and to signals on its behalf."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from dqn.checkpoint import Checkpoint, CheckpointStore
+from dqn.errors import DamagedFileError
+from dqn.policy import Policy
+from dqn.runner import Runner
+from dqn.signals import Signals
+from dqn.terminal import StatusLine
+from dqn.training.banner import status
+from dqn.training.build import Resources
+from dqn.training.folder import RunFolder, storable
+from dqn.training.identity import LEARNING, NOT_LEARNING, Changes, describe
+from dqn.training.summary import DISTRIBUTION, Summary, package_versions
+
+SUMMARY_SECONDS = 30.0
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class RunSupervisor:
+    runner: Runner
+    folder: RunFolder
+    store: CheckpointStore
+    summary: Summary
+    resources: Resources
+    signals: Signals
+    status_line: StatusLine
+    started: float  # on the monotonic clock
+    _saved: float = field(default_factory=time.monotonic)
+    _summarised: float = field(default_factory=time.monotonic)
+
+    def out_of_time(self) -> bool:
+        return self._seconds_allowed() <= 0
+
+    def poll(self, evaluating: bool = False) -> None:
+        now, requests = time.monotonic(), self.signals.take_saves()
+        timer = now - self._saved >= 60 * self.runner.settings.checkpoint.period_minutes
+        # Read once: a signal that arrives after the decision to save waits for the next poll.
+        stopping = self.signals.stop is not None
+        if requests or stopping or timer:
+            self.save()
+        if requests:
+            logger.info("Saved a checkpoint at step %d.", self.runner.progress.steps)
+            self.signals.pass_on(requests)
+        if stopping:
+            self.signals.raise_if_stopped()
+        if now - self._summarised >= SUMMARY_SECONDS:
+            self._write_summary()
+        if self.status_line.due:
+            self.status_line.show(*status(self.runner, self._seconds_allowed(), evaluating))
+
+    def save(self) -> None:
+        runner = self.runner
+        state = runner.state_dict() | {
+            "settings": storable(runner.settings),
+            "machine": self._machine(),
+            "inexact": self.summary.inexact,
+        }
+        self.store.save(state, runner.replay.journals())
+        self.summary.saved_step = runner.progress.steps
+        self._save_policy(self.folder.latest_policy)
+        self._write_summary()
+        runner.watch.lap("saving")
+        self._saved = time.monotonic()
+
+    def evaluated(self, score: float) -> None:
+        if self.summary.best is None or score > self.summary.best[0]:
+            self._save_policy(self.folder.best_policy, score)
+            self.summary.best = (score, self.runner.progress.steps)
+
+    def restore(self, checkpoint: Checkpoint, changes: Changes) -> None:
+        runner, state = self.runner, checkpoint.state
+        self.store.restore(checkpoint, runner.replay.journals())
+        restarted = runner.load_state_dict(state, checkpoint.replay_lost)
+        steps = self.summary.saved_step = runner.progress.steps
+        logger.info("Resuming from step %d.", steps)
+        if changes:
+            logger.info("Changed %s.", describe(changes))
+
+        reasons = [
+            f"{name} changed from {state['machine'].get(name)} to {value}"
+            for name, value in self._machine().items()
+            if state["machine"].get(name) != value
+        ]
+        if learned := [k for k in changes if k.startswith(LEARNING) and k not in NOT_LEARNING]:
+            reasons.append(f"{', '.join(learned)} changed")
+        if self.resources.device.type != "cpu":
+            reasons.append("GPU arithmetic does not repeat exactly")
+        if restarted:
+            reasons.append(f"envs {restarted} could not be restored and start a new episode")
+        if checkpoint.replay_lost:
+            reasons.append("the replay is missing or damaged, so the current policy refills it")
+        for reason in reasons:
+            logger.warning("This resume is not exact: %s.", reason)
+        self.summary.inexact = state["inexact"] + [f"step {steps}: {r}" for r in reasons]
+        self.summary.restarted(changes)
+        self._read_best()
+        self._save_policy(self.folder.latest_policy)
+        self._write_summary()
+
+    def _read_best(self) -> None:
+        """The file is the record, so a best policy from after the checkpoint is not lost."""
+        if self.folder.best_policy.exists():
+            try:
+                best = Policy.load(self.folder.best_policy)
+                self.summary.best = None if best.score is None else (best.score, best.steps)
+            except DamagedFileError as error:
+                logger.warning("%s The next evaluation replaces it.", error)
+
+    def _save_policy(self, path: Path, score: float | None = None) -> None:
+        runner, settings = self.runner, self.runner.settings
+        Policy(
+            settings.env,
+            settings.preprocessing,
+            settings.agent.network,
+            runner.envs.spec,
+            runner.agent.policy.weights(),
+            runner.progress.steps,
+            score,
+        ).save(path)
+
+    def _write_summary(self) -> None:
+        self.summary.write("running")
+        self._summarised = time.monotonic()
+
+    def _machine(self) -> dict[str, object]:
+        """What decides the last bit of the arithmetic."""
+        libraries = {
+            k: v for k, v in package_versions().items() if k not in (DISTRIBUTION, "python")
+        }
+        return {
+            "runner.threads": self.resources.threads,
+            "device": self.resources.device.type,
+            "the instruction set": torch.backends.cpu.get_cpu_capability(),
+        } | libraries
+
+    def _seconds_allowed(self) -> float:
+        minutes = self.runner.settings.runner.max_minutes or math.inf
+        return 60 * minutes - (time.monotonic() - self.started)

@@ -1,0 +1,101 @@
+"""Beginning a new run from another's weights."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from dqn.agent import Agent
+from dqn.checkpoint import CheckpointStore
+from dqn.envs.catalog import find_game
+from dqn.errors import ConfigError, DamagedFileError
+from dqn.networks.q_network import ACTION_ROWS
+from dqn.policy import Policy, find_policy
+from dqn.settings import Settings, differences
+from dqn.training.folder import RunFolder
+from dqn.types import EnvSpec, State
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    policy: Policy
+    optimizer: State | None
+    optimizer_note: str
+    rows: dict[int, int]  # our action's row: the source's row with the same meaning
+
+    def apply(self, agent: Agent, settings: Settings, spec: EnvSpec) -> None:
+        agent.load_weights(self._mapped(self.policy.weights, agent.online.weights()))
+        if self.optimizer:
+            fresh = agent.optimizer.state_dict()
+            moments = {k: self._mapped(self.optimizer[k], fresh[k]) for k in ("mean", "square")}
+            agent.optimizer.load_state_dict(self.optimizer | moments)
+
+        kept, reset = ["the weights"], ["the counters", "the schedules", "the replay"]
+        if agent.online.scaler.normalize:
+            (reset if agent.online.scaler.needs_fit else kept).append("the input normaliser")
+        (kept if self.optimizer else reset).append(f"the optimiser state{self.optimizer_note}")
+        for notes, shared in ((kept, True), (reset, False)):
+            names = [n for row, n in enumerate(spec.action_names) if (row in self.rows) == shared]
+            if names:
+                notes.append(f"the outputs for {' '.join(names)}")
+        logger.info(
+            "Warm start from %s (%s, step %d).\n  Kept: %s.\n  Reset: %s.\n"
+            "  The loaded policy fills the replay at agent.epsilon.start=%g.",
+            settings.warm_start,
+            self.policy.env.id,
+            self.policy.steps,
+            ", ".join(kept),
+            ", ".join(reset),
+            settings.agent.epsilon.start,
+        )
+
+    def _mapped(self, source: State, fresh: State) -> State:
+        mapped = dict(source)
+        for name in fresh:
+            if name.startswith(ACTION_ROWS):
+                mapped[name] = np.array(fresh[name])
+                mapped[name][list(self.rows)] = source[name][list(self.rows.values())]
+        return mapped
+
+
+def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
+    """Takes only arrays from the source, so nothing that it names is ever imported."""
+    if settings.warm_start is None:
+        return None
+    path = find_policy(settings.warm_start, "warm_start")
+    policy = Policy.load(path)
+    unlike = [
+        f"agent.network.{key} is {theirs} there and {ours} here"
+        for key, (theirs, ours) in differences(policy.network, settings.agent.network).items()
+    ]
+    if policy.spec.observation_shape != spec.observation_shape:
+        unlike.append(
+            f"observations are {policy.spec.observation_shape} there and {spec.observation_shape} "
+            "here (see preprocessing.size, frame_stack and grayscale)"
+        )
+    if unlike:
+        raise ConfigError(
+            f"warm_start={path} has another architecture: {'; '.join(unlike)}. Use the agent and "
+            "preprocessing that it was trained with."
+        )
+    policy.build()  # refuses weights that do not fit their own settings
+
+    # Outside Atari an action's name is only its number, which means nothing in another env.
+    comparable = policy.env.id == settings.env.id or (
+        find_game(policy.env.id) and find_game(settings.env.id)
+    )
+    theirs = policy.spec.action_names if comparable else ()
+    rows = {row: theirs.index(name) for row, name in enumerate(spec.action_names) if name in theirs}
+
+    if not settings.warm_start_optimizer:
+        return WarmStart(policy, None, " (warm_start_optimizer=false)", rows)
+    if str(path) == settings.warm_start:
+        return WarmStart(policy, None, " (a policy file has none)", rows)
+    try:
+        store = CheckpointStore(RunFolder(path.parent).checkpoints)
+        optimizer = store.newest_usable(with_replay=False).state["agent"]["optimizer"]
+    except DamagedFileError:
+        return WarmStart(policy, None, " (the run has no usable checkpoint)", rows)
+    return WarmStart(policy, optimizer, "", rows)

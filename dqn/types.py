@@ -1,0 +1,78 @@
+"""The data that the parts hand to each other."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+State = dict[str, Any]
+"""Nested dicts and lists of arrays and JSON values: all that a checkpoint can hold."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What an env shows and accepts. A frame is (channels, height, width), or a flat vector."""
+
+    frame_shape: tuple[int, ...]
+    dtype: str
+    stack: int
+    action_names: tuple[str, ...]
+    zero_padding: bool = False
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return (self.stack * self.frame_shape[0], *self.frame_shape[1:])
+
+    @property
+    def num_actions(self) -> int:
+        return len(self.action_names)
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.frame_shape) == 3
+
+
+class Episode(NamedTuple):
+    """One whole game."""
+
+    env: int
+    score: float  # raw
+    length: int  # agent steps
+    truncated: bool
+    digest: int  # equal for games that showed the same frames
+
+
+@dataclass
+class VectorStep:
+    """One step of N envs. Where an episode ended, `frames` holds the first frame of the next."""
+
+    frames: Array
+    rewards: Array  # raw
+    terminated: Array
+    truncated: Array
+    life_lost: Array
+    bad_reward: Array  # the reward was not finite, and reads 0
+    bad_observation: Array  # the observation was not finite: no transition, and a new episode
+    final_frames: dict[int, Array] = field(default_factory=dict)
+    episodes: list[Episode] = field(default_factory=list)
+
+    @property
+    def restarted(self) -> Array:
+        restarted: Array = self.terminated | self.truncated | self.bad_observation
+        return restarted
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sampled n-step transitions. The flags are the last step's; only `discounts` bootstraps."""
+
+    states: Array
+    actions: Array
+    rewards: Array
+    next_states: Array
+    terminated: Array
+    truncated: Array
+    discounts: Array
+    ids: Array  # how many transitions the replay had taken before each of these
+    weights: Array | None = None  # importance weights, from prioritized sampling
