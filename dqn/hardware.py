@@ -1,5 +1,6 @@
 """The cores, memory and disk that this process may really use."""
 
+import ctypes
 import math
 import os
 import platform
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -44,6 +46,14 @@ def free_disk_bytes(path: Path) -> int:
     """Free space where `path` is, or would be made."""
     path = path.absolute()
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep what an update frees. Getting it anew costs a page fault for each 4 KB."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
+        libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
 
 
 def processor_name() -> str:

@@ -134,7 +134,7 @@ class AgentSettings(Section):
 class RunnerSettings(Section):
     total_steps: Positive = 10_000_000
     warmup_steps: Count = 20_000
-    iteration_steps: Positive = 50_000
+    iteration_steps: Positive = 40_000
     num_envs: Annotated[Int, Field(ge=1, le=1024)] = 1
     max_minutes: PositiveFloat | None = None
     eval_episodes: Episodes = 3

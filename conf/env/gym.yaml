@@ -1,7 +1,7 @@
 # @package _global_
 # Any Gymnasium env with discrete actions: env=gym env.id=Acrobot-v1
 env:
-  id: ???
+  id: "" # required
   kwargs: {} # for gymnasium.make, as +env.kwargs.NAME=VALUE
 
 preprocessing:

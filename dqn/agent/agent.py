@@ -28,6 +28,14 @@ class UpdateResult(NamedTuple):
     td_errors: Tensor
 
 
+def screen(loss: Tensor, gradients: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """The gradient's norm, and whether to skip the update. A bad target shows in the loss."""
+    # A dot product reads a tensor several times as fast as `norm` does on a CPU.
+    flat = [(g.permute(0, 2, 3, 1) if g.ndim == 4 else g).reshape(-1) for g in gradients]
+    norm = torch.stack([g.dot(g) for g in flat]).sum().sqrt()
+    return norm, ~(loss + norm).isfinite()
+
+
 class Agent:
     def __init__(
         self,
@@ -75,11 +83,9 @@ class Agent:
         gradients = list(torch.autograd.grad(loss, self.optimizer.parameters))
 
         with torch.no_grad():
-            norm = torch.nn.utils.get_total_norm(gradients, foreach=self.device.type != "mps")
+            norm, skip = screen(loss, gradients)
             limit = settings.optimizer.max_gradient_norm
             divisor = None if limit is None else (norm / limit).clamp(min=1.0)
-            # A non-finite target always makes the loss non-finite.
-            skip = ~(loss.isfinite() & norm.isfinite())
             self.optimizer.step(gradients, self.learning_rate(step), divisor, skip)
             self._follow_online(skip)
             return UpdateResult(

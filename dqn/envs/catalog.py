@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+import gymnasium
 from ale_py import roms
 
 from dqn.errors import ConfigError
@@ -18,7 +19,10 @@ def single_player_games() -> tuple[str, ...]:
 
 def find_game(name: str) -> str | None:
     """The ROM id for `Breakout`, `space-invaders`, `ALE/Pong-v5`, `PongNoFrameskip-v4`, ..."""
-    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?(-v\d)?$", "", name.lower())
+    registered = gymnasium.registry.get(name)
+    if registered and "ale_py" not in str(registered.entry_point):
+        return None  # such as Gymnasium's own Blackjack-v1
+    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?(-v[045])?$", "", name.lower())
     rom = {squash(rom): rom for rom in roms.get_all_rom_ids()}.get(squash(bare))
     if rom in MULTI_PLAYER:
         raise ConfigError(f"env={name}: {rom} is multi-player only. Choose a single-player game.")

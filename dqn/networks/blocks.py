@@ -31,10 +31,12 @@ def convolve_blocks(observations: Tensor, scaler: InputScaler, layer: nn.Module)
     assert isinstance(layer, nn.Conv2d)
     count, channels, height, width = observations.shape
     rows, columns = height // BLOCK, width // BLOCK
-    # Four pixels move as one 32-bit word, and NumPy transposes these twice as fast as torch.
+    # Four pixels move as one 32-bit word. Two transposes that each stay in the cache take half
+    # the time of one, and NumPy's take half the time of torch's.
     words = observations.numpy().view(np.uint32).reshape(count, channels, rows, BLOCK, columns)
-    pixels = np.ascontiguousarray(words.transpose(0, 2, 4, 1, 3)).view(np.uint8)
-    values = torch.from_numpy(pixels.reshape(count, rows, columns, -1)).permute(0, 3, 1, 2).float()
+    strips = words.swapaxes(1, 2).reshape(count, rows, channels * BLOCK, columns)
+    pixels = np.ascontiguousarray(strips.swapaxes(2, 3)).view(np.uint8)
+    values = torch.from_numpy(pixels).float().permute(0, 3, 1, 2)
     if scaler.normalize:
         values.sub_(_as_blocks(scaler.mean[None]))
     return functional.conv2d(values, _as_blocks(layer.weight) * scaler.scale, layer.bias)

@@ -14,7 +14,7 @@ from dqn.envs import VectorEnv, make_game
 from dqn.envs.catalog import find_game
 from dqn.evaluation import Evaluator
 from dqn.guards import Guards
-from dqn.hardware import usable_cores
+from dqn.hardware import reuse_freed_memory, usable_cores
 from dqn.learner import Learner
 from dqn.metrics import CollectorDispatcher
 from dqn.metrics.episode_log import EpisodeLog
@@ -40,24 +40,26 @@ class Resources:
 
 
 def choose_resources(settings: Settings, spec: EnvSpec) -> Resources:
-    """Threads and workers share the cores: torch's threads stall if anything else wants one."""
+    """Share the usable cores between the learner's threads and the env workers."""
     device, cores, runner = choose_device(settings.device), usable_cores(), settings.runner
     on_cpu = device.type == "cpu"
+    # The Nature network learns for ten times as long as the envs play, so its workers mostly idle.
+    heavy = on_cpu and settings.agent.network.encoder == "nature"
     if runner.workers != "auto":
         workers = runner.workers
-    elif not find_game(settings.env.id):
-        workers = 0  # most of these step faster than a message travels
-    elif not on_cpu:
-        workers = cores - 1
-    elif settings.agent.network.encoder == "nature":
-        workers = cores // 4  # learning takes ten times as long as playing
+    elif cores == 1 or not find_game(settings.env.id):
+        workers = 0  # most other envs step faster than a message travels
+    elif heavy:
+        workers = max(1, cores // 4) if runner.num_envs > 1 else 0
     else:
-        workers = cores // 2
+        workers = cores // 2 if on_cpu else cores - 1
     workers = min(workers, runner.num_envs)
     if runner.threads != "auto":
         return Resources(device, runner.threads, workers)
-    threads = min(cores - workers, MOST_AUTO_THREADS) if on_cpu and spec.is_image else 1
-    return Resources(device, max(1, threads), workers)
+    if not (on_cpu and spec.is_image):
+        return Resources(device, 1, workers)
+    busy_workers = min(workers, cores // 4) if heavy else workers
+    return Resources(device, max(1, min(cores - busy_workers, MOST_AUTO_THREADS)), workers)
 
 
 def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
@@ -95,6 +97,7 @@ def build_runner(
 ) -> Runner:
     """`cleanup` closes the workers and collectors, and gives torch its thread count back."""
     runner, metrics, gamma = settings.runner, settings.metrics, settings.agent.gamma
+    reuse_freed_memory()
     cleanup.enter_context(torch_threads(resources.threads))
     seeds = [derive_seed(settings.seed, Stream.ENVS, env) for env in range(runner.num_envs)]
     make = partial(make_game, settings.env, settings.preprocessing)

@@ -23,6 +23,7 @@ def check_settings(settings: Settings) -> EnvSpec:
     """Raise `ConfigError` with every conflict, or return what the env looks like."""
     batch, runner, protocol = settings.agent.batch_size, settings.runner, settings.preprocessing
     conflicts = {
+        "env.id is empty. Name the env, as in: env=gym env.id=Acrobot-v1": not settings.env.id,
         f"agent.batch_size={batch} is larger than runner.warmup_steps={runner.warmup_steps}. "
         "Lower the first or raise the second.": batch > runner.warmup_steps,
         f"agent.batch_size={batch} is larger than buffer.capacity={settings.buffer.capacity}. "

@@ -1,0 +1,80 @@
+"""Kill one run at random moments, and check that it still ends as the unbroken run does.
+
+python benchmarks/soak.py [--kills 100] [--seed 0]
+"""
+
+import argparse
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import assert_same_run, atari, background, episodes, summary, wait_for
+
+
+def half_written(folder):
+    return set(folder.rglob(".*.partial"))
+
+
+def kill_once(overrides, folder, rng):
+    """Start the run, end it at a random moment, and say what kind of moment that was."""
+    log = folder / "train.log"
+    banners = log.read_text().count("Protocol") if log.exists() else 0
+    moment = rng.choices(["a save", "any time", "SIGTERM"], weights=[5, 4, 1])[0]
+    with background(*overrides, f"run_dir={folder}") as process:
+        wait_for(lambda: log.read_text().count("Protocol") > banners, process)
+        time.sleep(rng.uniform(0, 1.5))  # from here on it restores, trains, evaluates and saves
+        stale = half_written(folder)
+        while moment == "a save" and process.poll() is None and not half_written(folder) - stale:
+            pass
+        assert process.poll() is None, process.stdout.read()
+        os.killpg(process.pid, signal.SIGTERM if moment == "SIGTERM" else signal.SIGKILL)
+        printed = process.stdout.read()
+    assert not any(word in printed for word in ("Traceback", "Warning", "Error")), printed
+    if moment == "SIGTERM":
+        return "SIGTERM"
+    return "SIGKILL inside a write" if half_written(folder) - stale else "SIGKILL elsewhere"
+
+
+def finish(overrides, folder):
+    with background(*overrides, f"run_dir={folder}") as process:
+        printed = process.stdout.read()
+        assert process.wait() == 0, printed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng, moments = random.Random(options.seed), Counter()
+    overrides = [*atari("breakout"), "runner.num_envs=3", "runner.workers=1"]
+    overrides += ["runner.iteration_steps=500", "buffer.capacity=2000", f"seed={options.seed}"]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        broken, unbroken = Path(scratch, "broken"), Path(scratch, "unbroken")
+        endless = [*overrides, "runner.total_steps=1e6", "checkpoint.period_minutes=0.003"]
+        for kill in range(options.kills):
+            moments[kill_once(endless, broken, rng)] += 1
+            print(f"{kill + 1}/{options.kills}: {dict(moments)}", flush=True)
+        budget = f"runner.total_steps={summary(broken)['steps'] + 1000}"
+        finish([*overrides, budget], broken)
+        finish([*overrides, budget], unbroken)
+        assert_same_run(broken, unbroken)
+        result = summary(broken)
+        assert result["exact"]
+        assert not half_written(broken)
+        assert "Warning" not in (broken / "train.log").read_text()
+        print(
+            f"After {options.kills} kills, {result['steps']:,} steps and {len(episodes(broken))} "
+            "games, the weights, optimiser, priorities and logs equal the unbroken run's."
+        )
+
+
+if __name__ == "__main__":
+    main()

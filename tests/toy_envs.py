@@ -1,0 +1,53 @@
+"""Small Gymnasium envs that misbehave on request. Use as `env.id=toy_envs:Toy-v0`."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Toy(gymnasium.Env):
+    """Pays `reward` for action 1. At each `every`-th step of its life it has its `fault`."""
+
+    def __init__(self, length=10, reward=1.0, fault=None, every=1, restorable=True, image=False):
+        self.action_space = spaces.Discrete(2)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+        if image:
+            self.observation_space = spaces.Box(0, 255, (50, 60, 3), np.uint8)
+        self.length, self.reward, self.fault, self.every = length, reward, fault, every
+        self.restorable, self.image, self.age = restorable, image, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self.restorable else None)
+        self.steps = 0
+        return self.observe(), {}
+
+    def observe(self):
+        if self.image:
+            return self.np_random.integers(256, size=(50, 60, 3), dtype=np.uint8)
+        return self.np_random.normal(size=3)
+
+    def step(self, action):
+        self.steps += 1
+        self.age += 1
+        observation, reward = self.observe(), self.reward * action
+        kind, _, value = str(self.fault if self.age % self.every == 0 else "").partition("_")
+        if kind == "reward":
+            reward = float(value)
+        elif kind == "observation":
+            observation[1] = float(value)
+        elif kind == "raise":
+            raise RuntimeError("the toy broke")
+        elif kind == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif kind == "hang":
+            Path("hanging").touch()
+            time.sleep(600)
+        return observation, reward, self.steps >= self.length, False, {}
+
+
+gymnasium.register("Toy-v0", Toy)
