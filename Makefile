@@ -4,7 +4,7 @@ ARGS ?= env=pong agent=fast preprocessing=nature runner.max_minutes=5
 # Hydra's and the shell's own $ in ARGS are not make's to expand.
 unexport ARGS
 
-.PHONY: train test test-slow lint format setup
+.PHONY: train test test-slow bench gpu lint format setup
 
 train: setup
 	$(BIN)/python train.py $(value ARGS)
@@ -14,6 +14,18 @@ test: lint
 
 test-slow: setup
 	$(BIN)/pytest -q -n 2 -m slow
+
+# Hours, on a machine with nothing else to do. Each script also runs by itself.
+BENCHMARKS := startup envs contention guards throughput scaling checkpoint scores replay_memory
+
+bench: .venv/.bench
+	@missed=; for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed="$$missed $$name"; \
+	done; test -z "$$missed" || { echo "Missed or failed:$$missed"; exit 1; }
+
+gpu: setup
+	$(BIN)/pytest -q -rs tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -31,4 +43,8 @@ setup: .venv/.installed
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("This needs Python 3.11 to 3.13. Name one, as in: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv/.bench: .venv/.installed
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
 	touch $@

@@ -6,8 +6,6 @@ The run is `env=breakout agent=dqn`. Real random play fills the replay. Each pha
 of its own, whose peak resident memory the kernel reports, so this needs Linux.
 """
 
-import multiprocessing
-import re
 import sys
 import tempfile
 import time
@@ -18,14 +16,12 @@ from dqn.runner import Runner
 from dqn.training.session import train
 from dqn.training.supervisor import RunSupervisor
 
+from harness import in_new_process, memory, verdict
+
 TRANSITIONS = 1_000_000
 ITERATION = 40_000
 STALL_TARGET_SECONDS = 2.0
 MEMORY_TARGET = 0.10
-
-
-def memory(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def reset_peak():
@@ -61,11 +57,6 @@ def load(overrides):
     return loaded
 
 
-def in_new_process(function, overrides):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, (overrides,))
-
-
 def main():
     total = TRANSITIONS + 3 * ITERATION
     with tempfile.TemporaryDirectory() as folder:
@@ -96,8 +87,8 @@ def main():
     )
     print(f"Run folder: {on_disk / 1e6:,.0f} MB")
     rises = [peak / before - 1 for _, _, before, peak in full] + [load_peak / running - 1]
-    if max(stall for _, stall, _, _ in full) >= STALL_TARGET_SECONDS or max(rises) >= MEMORY_TARGET:
-        sys.exit("Missed: the targets are a stall under 2 s and a rise under 10%.")
+    quick = max(stall for _, stall, _, _ in full) < STALL_TARGET_SECONDS
+    verdict(quick and max(rises) < MEMORY_TARGET, "a stall under 2 s, and a rise under 10%")
 
 
 if __name__ == "__main__":

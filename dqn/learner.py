@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from dqn.agent import Agent, UpdateResult
+from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.guards import Guards, Link
 from dqn.progress import Stopwatch
 from dqn.replay import ReplayBuffer
@@ -40,6 +41,7 @@ class Learner:
         self._sums = np.zeros(len(STATISTICS))
         self._summed = 0
         self._needs_fit = True
+        self._prefetched: tuple[Batch, DeviceBatch] | None = None
 
     def learn(self, steps: int, new_steps: int) -> None:
         """Make the updates that `new_steps` more steps call for."""
@@ -54,12 +56,19 @@ class Learner:
             buffer.importance_start, buffer.importance_end, buffer.importance_steps, steps
         )
         for _ in range(self._ticker.advance(new_steps)):
-            batch = replay.sample(agent.settings.batch_size, importance)
-            self._watch.lap("sampling")
-            self._unreviewed.append((steps, batch, agent.update(batch, steps)))
+            batch, tensors = self._prefetched or self._draw(importance)
+            self._unreviewed.append((steps, batch, agent.update(tensors, steps)))
+            self._watch.lap("learning")
+            self._prefetched = self._draw(importance) if buffer.prefetch else None
             if len(self._unreviewed) >= self._review_updates:
                 self.review()
-            self._watch.lap("learning")
+                self._watch.lap("learning")
+
+    def _draw(self, importance: float) -> tuple[Batch, DeviceBatch]:
+        batch = self._replay.sample(self._agent.settings.batch_size, importance)
+        tensors = to_device(batch, self._agent.device)
+        self._watch.lap("sampling")
+        return batch, tensors
 
     def review(self) -> None:
         """Pass the results so far to the guards, the priorities and the statistics."""
@@ -93,8 +102,17 @@ class Learner:
         return {name: total / count for name, total in zip(STATISTICS, sums, strict=True) if count}
 
     def state_dict(self) -> State:
-        return {"ticker": self._ticker.carried, "sums": self._sums, "summed": self._summed}
+        return {
+            "ticker": self._ticker.carried,
+            "sums": self._sums,
+            "summed": self._summed,
+            "prefetched": vars(self._prefetched[0]) if self._prefetched else None,
+        }
 
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: State, keep_batch: bool = True) -> None:
+        """Drop a prefetched batch if the replay that it came from is gone."""
         self._ticker.restore(state["ticker"])
         self._sums, self._summed = state["sums"], state["summed"]
+        if state["prefetched"] and keep_batch:
+            batch = Batch(**state["prefetched"])
+            self._prefetched = batch, to_device(batch, self._agent.device)

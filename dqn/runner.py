@@ -151,8 +151,9 @@ class Runner:
     def load_state_dict(self, state: State, replay_lost: bool = False) -> list[int]:
         """Call once the journals are loaded. Returns the envs that could not be restored."""
         self.progress = Progress(**state["progress"])
-        for name in ("agent", "learner", "guards", "reporter", "watch"):
+        for name in ("agent", "guards", "reporter", "watch"):
             getattr(self, name).load_state_dict(state[name])
+        self.learner.load_state_dict(state["learner"], keep_batch=not replay_lost)
         restarted = self.envs.load_state_dict(state["envs"])
         if replay_lost:
             self.progress.fill_start = self.progress.steps

@@ -83,6 +83,7 @@ class BufferSettings(Section):
     sampling: Literal["uniform", "prioritized"] = "uniform"
     capacity: Annotated[Int, Field(ge=1, le=10**8)] = 1_000_000
     compress: bool = True
+    prefetch: bool = False
     priority_exponent: Fraction = 0.5
     importance_start: Fraction = 0.4
     importance_end: Fraction = 1.0
@@ -129,6 +130,7 @@ class AgentSettings(Section):
     steps_per_update: Annotated[Float, Field(ge=0.001)] = 4.0
     life_loss_terminal: bool = False
     policy_average_updates: Positive = 1
+    precision: Literal["float32", "bfloat16"] = "float32"
 
 
 class RunnerSettings(Section):
@@ -141,6 +143,7 @@ class RunnerSettings(Section):
     eval_epsilon: Fraction = 0.001
     workers: Workers = "auto"
     threads: Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"] = "auto"
+    compile: bool = False
 
 
 class MetricsSettings(Section):

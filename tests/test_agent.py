@@ -9,23 +9,12 @@ from torch.nn import functional
 
 from dqn.agent import Agent
 from dqn.networks import build_network
-from dqn.networks.blocks import fits_blocks
 from dqn.settings import AgentSettings, NetworkSettings
-from dqn.types import Batch, EnvSpec
+from dqn.types import EnvSpec
 
-from support import same_arrays
+from batches import ATARI, batch_of, pixel_batch
 
-ATARI = EnvSpec((1, 84, 84), "uint8", 4, tuple("abcd"))
 VECTOR = EnvSpec((2,), "float32", 1, ("a", "b"))
-
-
-def batch_of(states, actions, rewards, next_states, discounts, weights=None):
-    flags, floats = np.zeros(len(actions), bool), lambda values: np.array(values, np.float32)
-    weights = None if weights is None else floats(weights)
-    return Batch(
-        states, np.array(actions), floats(rewards), next_states, flags, flags, floats(discounts),
-        np.arange(len(actions)), weights,
-    )  # fmt: skip
 
 
 def table_agent(**settings):
@@ -100,47 +89,10 @@ def test_each_env_tosses_its_own_coin():
     assert (agent.act(states, 0.4) == 0).mean() == pytest.approx(0.2, abs=0.02)
 
 
-def plain_q_values(network, observations, mean, scale):
-    """In float64, straight from the parameters."""
-    network = copy.deepcopy(network).double()
-    values = (torch.from_numpy(observations).double() - mean) * scale
-    features = network.encoder(values)
-    advantages = network.head.actions(features)
-    if network.head.value is None:
-        return network, advantages
-    return network, network.head.value(features) + advantages - advantages.mean(1, keepdim=True)
-
-
-@pytest.mark.parametrize("size", [84, 80, 96, 42])
-@pytest.mark.parametrize(("encoder", "extras"), [("nature", False), ("small", True)])
-def test_the_tuned_path_gives_the_plain_q_values_and_gradients(encoder, extras, size):
-    spec = EnvSpec((1, size, size), "uint8", 4, tuple("abcd"))
-    options = dict.fromkeys(("layer_norm", "dueling", "normalize_input"), extras)
-    network = build_network(spec, NetworkSettings(encoder=encoder, hidden_units=32, **options))
-    observations = np.random.default_rng(0).integers(256, size=(5, 4, size, size), dtype=np.uint8)
-    mean, scale = 0, 1 / 255
-    if extras:
-        network.scaler.fit(observations)
-        mean = observations.mean(0)
-        mean, scale = torch.from_numpy(mean), 1 / (4 * (observations - mean).std())
-    assert fits_blocks(torch.from_numpy(observations), network.encoder[0]) == (size != 42)
-    reference, expected = plain_q_values(network, observations, mean, scale)
-    q_values = network(torch.from_numpy(observations))
-    np.testing.assert_allclose(q_values.detach(), expected.detach(), atol=1e-5)
-    q_values.square().sum().backward(), expected.square().sum().backward()
-    for ours, theirs in zip(network.parameters(), reference.parameters(), strict=True):
-        np.testing.assert_allclose(ours.grad, theirs.grad, atol=1e-4 * theirs.grad.abs().max())
-
-
 def test_the_nature_network_has_the_published_size():
     network = build_network(ATARI, NetworkSettings())
     assert [m.in_features for m in network.modules() if isinstance(m, nn.Linear)] == [3136, 512]
     assert sum(p.numel() for p in network.parameters()) == 1_686_180
-
-
-def pixel_batch(rng):
-    states, next_states = rng.integers(256, size=(2, 4, 4, 84, 84), dtype=np.uint8)
-    return batch_of(states, rng.integers(4, size=4), rng.normal(size=4), next_states, [0.9] * 4)
 
 
 def test_updates_on_pixels_equal_a_textbook_loop():
@@ -160,19 +112,3 @@ def test_updates_on_pixels_equal_a_textbook_loop():
         adam.step()
     for ours, theirs in zip(network.parameters(), online.parameters(), strict=True):
         np.testing.assert_allclose(ours.detach(), theirs.detach(), atol=2e-5)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_follows_the_cpu_and_skips_a_bad_update():
-    settings, batch = AgentSettings(), pixel_batch(np.random.default_rng(0))
-    cpu, cuda = (
-        Agent(build_network(ATARI, settings.network), settings, 0, d) for d in ("cpu", "cuda")
-    )
-    for _ in range(3):
-        assert cuda.update(batch).loss.item() == pytest.approx(cpu.update(batch).loss.item(), 0.02)
-    before = cuda.state_dict()
-    batch.rewards[0] = np.nan
-    cuda.update(batch)
-    assert same_arrays(cuda.state_dict()["optimizer"], before["optimizer"])
-    cpu.load_state_dict(cuda.state_dict())
-    assert same_arrays(cpu.online.weights(), before["networks"]["online"])

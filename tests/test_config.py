@@ -153,3 +153,11 @@ def test_identity_is_what_is_learned():
 
 def test_two_runs_in_one_second_get_two_names():
     assert len({claim_timestamp_name() for _ in range(5)}) == 5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_config_saved_on_windows(encoding):
+    Path("mine/experiment").mkdir(parents=True)
+    text = "# @package _global_\nagent:\n  gamma: 0.5\n"
+    Path("mine/experiment/own.yaml").write_text(text, encoding, newline="\r\n")
+    assert load_settings(["experiment=own"], config_dir="mine").agent.gamma == 0.5

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from dqn.agent import Agent, losses
 from dqn.archive import read_archive
+from dqn.envs import make_game
 from dqn.guards import GuardError
 from dqn.learner import Learner
 from dqn.replay import ReplayBuffer
@@ -49,13 +49,13 @@ def test_a_bad_reward_counts_as_zero_everywhere(value, capsys):
 
 @pytest.mark.parametrize("value", [*NON_FINITE, 1e39])  # the last is infinite as a float32
 def test_a_bad_observation_is_never_stored_and_spares_other_envs(value, monkeypatch):
-    make, made, replays, add = build.make_game, itertools.count(), set(), ReplayBuffer.add
+    make, made, replays, add = make_game, itertools.count(), set(), ReplayBuffer.add
 
     def only_the_second_is_faulty(env, *others):
         fault = {"fault": f"observation_{value}", "every": 45} if next(made) == 1 else {}
         return make(env.model_copy(update={"kwargs": fault}), *others)
 
-    monkeypatch.setattr(build, "make_game", only_the_second_is_faulty)
+    monkeypatch.setattr("dqn.training.envs.make_game", only_the_second_is_faulty)
     monkeypatch.setattr(ReplayBuffer, "add", lambda r, *step: replays.add(r) or add(r, *step))
     result = run(*toy("Toy"), "buffer.capacity=1000", "run_dir=run")
     (replay,) = replays
@@ -179,13 +179,3 @@ def test_huge_q_values_warn_if_rewards_are_clipped(clipped, capsys):
     )
     assert ("Divergence" in result["guards"]) == clipped
     assert capsys.readouterr().out.count("Q-values are diverging") == clipped
-
-
-def test_an_update_reads_nothing_back_from_the_device():
-    """A meta tensor has no value, so anything that would wait for one raises."""
-    from test_agent import ATARI, pixel_batch
-
-    settings = build.Settings().agent.model_copy(update={"policy_average_updates": 5})
-    agent = Agent(build.build_network(ATARI, settings.network), settings, 0, "meta")
-    result = agent.update(pixel_batch(np.random.default_rng(0)))
-    assert {tensor.device for tensor in result} == {torch.device("meta")}

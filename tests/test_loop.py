@@ -8,7 +8,7 @@ import torch
 
 from dqn.agent import Agent
 from dqn.envs.game import Outcome
-from dqn.training import build, checks
+from dqn.training import checks
 from dqn.types import EnvSpec
 
 from support import (
@@ -97,7 +97,9 @@ def test_every_batch_equals_a_naive_reference(seed, monkeypatch):
     spec = EnvSpec((1, 2, 2), "uint8", stack, ("a", "b", "c"), zeros)
     monkeypatch.setattr(CodedGame, "made", [])
     monkeypatch.setattr(checks, "describe_env", lambda *_: spec)
-    monkeypatch.setattr(build, "make_game", lambda env, _, seed: CodedGame(spec, seed, longest))
+    monkeypatch.setattr(
+        "dqn.training.envs.make_game", lambda env, _, seed: CodedGame(spec, seed, longest)
+    )
     update, act, seen = Agent.update, Agent.act, set()
 
     def checked_update(agent, batch, step):
@@ -191,5 +193,5 @@ def test_other_gymnasium_envs_train(overrides):
 
 
 def test_cartpole_is_learned():
-    result = run("env=cartpole", "device=cpu", "runner.total_steps=30000")
+    result = run("env=cartpole", "device=cpu", "runner.total_steps=20000")
     assert result["best_score"] >= 475  # Gymnasium's threshold; random play gets 22

@@ -6,10 +6,10 @@ import pytest
 from dqn import hardware
 from dqn.config.load import load_settings
 from dqn.errors import ConfigError
-from dqn.training import build
-from dqn.training.session import make_plan
+from dqn.training.envs import early_envs
+from dqn.training.session import make_plan, train
 
-from support import atari, run, scalars
+from support import assert_same_run, atari, run, scalars
 
 
 def cgroup(monkeypatch, membership, files):
@@ -73,6 +73,18 @@ def test_the_estimate_covers_what_a_run_takes():
 @pytest.mark.parametrize("cores", [1, 2, 4, 16, 64])
 @pytest.mark.parametrize("agent", ["dqn", "fast"])
 def test_threads_and_workers_share_the_cores(cores, agent, monkeypatch):
-    monkeypatch.setattr(build, "usable_cores", lambda: cores)
+    for module in ("build", "envs"):
+        monkeypatch.setattr(f"dqn.training.{module}.usable_cores", lambda: cores)
     resources = make_plan(load_settings([f"agent={agent}", "device=cpu"])).resources
     assert min(cores, 8) <= resources.threads + resources.workers <= cores
+
+
+@pytest.mark.parametrize("guessed", [1, 2])
+def test_envs_that_start_early_change_nothing(guessed):
+    """Also where the device turns out to call for another number of workers."""
+    overrides = [*atari("pong"), "runner.total_steps=150", "runner.eval_episodes=0"]
+    with early_envs(load_settings([*overrides, f"runner.workers={guessed}"])) as envs:
+        train(load_settings([*overrides, "runner.workers=1", "run_dir=early"]), envs=envs)
+        assert envs.stacks.any() == (guessed == 1)
+    run(*overrides, "runner.workers=0", "run_dir=plain")
+    assert_same_run("early", "plain")

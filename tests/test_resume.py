@@ -206,3 +206,11 @@ def test_a_folder_that_holds_something_else_is_left_alone():
     Path("empty").mkdir()
     with pytest.raises(DqnError, match="not a run folder"):
         run("resume=empty")
+
+
+def test_a_prefetched_batch_travels_in_the_checkpoint():
+    overrides = [*CARTPOLE, "buffer=prioritized", "buffer.prefetch=true"]
+    run(*overrides, "run_dir=unbroken")
+    stop_at(330, *overrides, "run_dir=run")
+    run("resume=run")
+    assert_same_run("run", "unbroken")

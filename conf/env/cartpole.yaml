@@ -7,7 +7,10 @@ agent:
   network:
     encoder: mlp
     hidden_units: 128
+    layer_norm: true
+    normalize_input: true
   target:
+    rule: double
     period_steps: 256
   epsilon:
     end: 0.05
@@ -28,7 +31,7 @@ buffer:
   capacity: 100_000
 
 runner:
-  total_steps: 60_000
+  total_steps: 30_000
   warmup_steps: 1_000
   iteration_steps: 10_000
   num_envs: 4

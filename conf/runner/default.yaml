@@ -8,3 +8,4 @@ eval_episodes: 3 # whole games in each evaluation; 0 for none
 eval_epsilon: 0.001
 workers: auto # env processes; 0 steps the envs in the trainer's own
 threads: auto # the learner's CPU threads
+compile: false # the update as one graph, through torch.compile; meant for CUDA

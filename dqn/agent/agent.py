@@ -1,39 +1,20 @@
-"""The networks, and one gradient step."""
+"""The networks, their optimiser, and how they follow each other."""
 
 import copy
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.agent.compiled import CompiledUpdate
 from dqn.agent.exploration import epsilon_greedy
-from dqn.agent.losses import LOSSES
 from dqn.agent.optimizer import Adam
-from dqn.agent.targets import TARGET_RULES
+from dqn.agent.transfer import DeviceBatch, to_device
+from dqn.agent.update import Update, UpdateResult
 from dqn.networks import QNetwork
 from dqn.schedules import Ticker, linear
 from dqn.settings import AgentSettings
 from dqn.types import Array, Batch, State
-
-
-class UpdateResult(NamedTuple):
-    """Tensors on the learner's device. Reading one waits for the update."""
-
-    loss: Tensor
-    mean_q: Tensor
-    largest_q: Tensor
-    largest_target: Tensor
-    gradient_norm: Tensor
-    td_errors: Tensor
-
-
-def screen(loss: Tensor, gradients: list[Tensor]) -> tuple[Tensor, Tensor]:
-    """The gradient's norm, and whether to skip the update. A bad target shows in the loss."""
-    # A dot product reads a tensor several times as fast as `norm` does on a CPU.
-    flat = [(g.permute(0, 2, 3, 1) if g.ndim == 4 else g).reshape(-1) for g in gradients]
-    norm = torch.stack([g.dot(g) for g in flat]).sum().sqrt()
-    return norm, ~(loss + norm).isfinite()
 
 
 class Agent:
@@ -43,6 +24,7 @@ class Agent:
         settings: AgentSettings,
         seed: int,
         device: torch.device | str = "cpu",
+        compiled: bool = False,
     ) -> None:
         self.settings = settings
         self.device = torch.device(device)
@@ -52,6 +34,8 @@ class Agent:
         self.policy = copy.deepcopy(self.target) if averaged else self.online
         """What is evaluated and stored: the online network, or a running average of it."""
         self.optimizer = Adam(self.online, settings.optimizer.eps)
+        update = Update(self.online, self.target, self.optimizer, settings)
+        self._update = CompiledUpdate(update, self.device) if compiled else update
         self.updates = self.target_syncs = 0
         self._target_ticker = Ticker(settings.target.period_steps)
         self._rng = np.random.default_rng(seed)
@@ -69,34 +53,14 @@ class Agent:
         decay = linear(1.0, settings.final_learning_rate_fraction, settings.decay_steps, step)
         return settings.learning_rate * decay
 
-    def update(self, batch: Batch, step: int = 0) -> UpdateResult:
+    def update(self, batch: Batch | DeviceBatch, step: int = 0) -> UpdateResult:
         """One gradient step, left out if a target, the loss or the gradient is not finite."""
-        settings = self.settings
-        with torch.no_grad():
-            rule = TARGET_RULES[settings.target.rule]
-            next_values = rule(self._tensor(batch.next_states), self.online, self.target)
-            targets = self._tensor(batch.rewards) + self._tensor(batch.discounts) * next_values
-        q_values = self.online(self._tensor(batch.states))
-        predictions = q_values.gather(1, self._tensor(batch.actions)[:, None]).squeeze(1)
-        losses = LOSSES[settings.loss](predictions, targets)
-        loss = (losses if batch.weights is None else losses * self._tensor(batch.weights)).mean()
-        gradients = list(torch.autograd.grad(loss, self.optimizer.parameters))
+        tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
+        result, skip = self._update(tensors, self.learning_rate(step))
+        self._follow_online(skip)
+        return result
 
-        with torch.no_grad():
-            norm, skip = screen(loss, gradients)
-            limit = settings.optimizer.max_gradient_norm
-            divisor = None if limit is None else (norm / limit).clamp(min=1.0)
-            self.optimizer.step(gradients, self.learning_rate(step), divisor, skip)
-            self._follow_online(skip)
-            return UpdateResult(
-                loss.detach(),
-                predictions.mean(),
-                q_values.abs().amax(),
-                targets.abs().amax(),
-                norm,
-                targets - predictions,
-            )
-
+    @torch.no_grad()
     def _follow_online(self, skip: Tensor) -> None:
         settings = self.settings
         self.updates += 1
@@ -111,9 +75,6 @@ class Agent:
         weight = rate * ~skip
         for own, online in zip(network.parameters(), self.optimizer.parameters, strict=True):
             own.copy_(online) if rate == 1 else own.lerp_(online, weight)
-
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
 
     def _networks(self) -> dict[str, QNetwork]:
         networks = {"online": self.online, "target": self.target}

@@ -6,6 +6,8 @@ from torch.optim.adam import adam
 
 from dqn.types import State
 
+BETA1, BETA2 = 0.9, 0.999
+
 
 class Adam:
     def __init__(self, network: nn.Module, eps: float) -> None:
@@ -18,16 +20,49 @@ class Adam:
             "steps": {name: torch.zeros((), device=p.device) for name, p in named.items()},
         }
 
+    def tensors(self) -> list[Tensor]:
+        return [tensor for part in self._state.values() for tensor in part.values()]
+
     @torch.no_grad()
     def step(
-        self, gradients: list[Tensor], learning_rate: float, divisor: Tensor | None, skip: Tensor
+        self,
+        gradients: list[Tensor],
+        learning_rate: float | Tensor,
+        divisor: Tensor | None,
+        skip: Tensor,
     ) -> None:
         """Apply `gradients / divisor`, unless `skip`. The device decides, so nothing waits."""
-        on_mps = skip.device.type == "mps"  # its fused kernel can neither skip nor divide
-        if on_mps and skip.item():
-            return
-        if on_mps and divisor is not None:
-            gradients, divisor = [gradient / divisor for gradient in gradients], None
+        # The compiler fuses the formula by itself, and the kernel for MPS cannot skip or divide.
+        by_formula = torch.compiler.is_compiling() or skip.device.type == "mps"
+        step = self.step_by_formula if by_formula else self._step_fused
+        step(gradients, learning_rate, divisor, skip)
+
+    def step_by_formula(
+        self,
+        gradients: list[Tensor],
+        learning_rate: float | Tensor,
+        divisor: Tensor | None,
+        skip: Tensor,
+    ) -> None:
+        states = (part.values() for part in self._state.values())
+        for gradient, *old in zip(gradients, self.parameters, *states, strict=True):
+            weight, mean, square, steps = old
+            scaled = gradient if divisor is None else gradient / divisor
+            steps = steps + 1
+            mean = BETA1 * mean + (1 - BETA1) * scaled
+            square = BETA2 * square + (1 - BETA2) * scaled * scaled
+            spread = (square / (1 - BETA2**steps)).sqrt() + self._eps
+            weight = weight - learning_rate * mean / (1 - BETA1**steps) / spread
+            for tensor, new in zip(old, (weight, mean, square, steps), strict=True):
+                tensor.copy_(torch.where(skip, tensor, new))
+
+    def _step_fused(
+        self,
+        gradients: list[Tensor],
+        learning_rate: float | Tensor,
+        divisor: Tensor | None,
+        skip: Tensor,
+    ) -> None:
         # The fused kernel walks raw memory, so each gradient needs its parameter's layout.
         gradients = [
             g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
@@ -43,10 +78,10 @@ class Adam:
             steps,
             fused=True,
             grad_scale=divisor,
-            found_inf=None if on_mps else skip.float(),
+            found_inf=skip.float(),
             amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=BETA1,
+            beta2=BETA2,
             lr=learning_rate,
             weight_decay=0.0,
             eps=self._eps,

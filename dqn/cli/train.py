@@ -16,6 +16,7 @@ from dqn.errors import explain
 from dqn.settings import Settings
 from dqn.signals import SAVING
 from dqn.terminal import say
+from dqn.training.envs import early_envs
 
 ONLY_PRINTING = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info", "--version"}
 
@@ -39,10 +40,11 @@ def job(config: DictConfig, started: float) -> float | None:
     started = time.monotonic() if in_sweep else started
     try:
         settings = to_settings(config, hydra)
-        # Torch takes seconds to import, and a mistyped key should not wait for it.
-        from dqn.training.session import train
+        with early_envs(settings) as envs:
+            # Torch takes seconds to import. Neither a mistyped key nor the envs should wait for it.
+            from dqn.training.session import train
 
-        score: float | None = train(settings, started).get("eval_score")
+            score: float | None = train(settings, started, envs).get("eval_score")
     except Exception as error:
         if in_sweep:  # Hydra would say nothing until every other job is done
             say(f"Job {hydra.job.num} failed: {explain(error)}")

@@ -8,6 +8,7 @@ from typing import Any, cast
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from dqn.envs.catalog import find_game, single_player_games
@@ -28,6 +29,11 @@ def register() -> None:
     for game in single_player_games():
         store.store(game, {"id": game}, group="env")
     OmegaConf.register_new_resolver("dqn.is_atari", lambda name: bool(find_game(str(name))))
+    # After a byte-order mark, as Windows editors write, Hydra would miss `# @package _global_`.
+    read_header = ConfigSource._get_header_dict
+    ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
+        lambda config_text: read_header(config_text.removeprefix("\ufeff"))
+    )
 
 
 def compose_train(overrides: Sequence[str], config_dir: str | None = None) -> DictConfig:

@@ -20,7 +20,8 @@ class VectorEnv:
         self.spec = spec
         self.num_envs = len(seeds)
         self.stacks = np.zeros((self.num_envs, spec.stack, *spec.frame_shape), spec.dtype)
-        count = max(1, min(workers, self.num_envs))
+        self.workers = min(workers, self.num_envs)
+        count = max(1, self.workers)
         kind = WorkerGroup if workers else Group
         self._groups: list[Group | WorkerGroup] = [
             kind(make, dict(list(enumerate(seeds))[first::count])) for first in range(count)

@@ -71,6 +71,8 @@ class WorkerGroup:
         raise EnvError(f"The worker for envs {self._envs} died with {cause}{hint}.") from None
 
     def close(self) -> None:
+        if self._connection.closed:
+            return
         self._connection.close()
         try:
             self._process.wait(EXIT_SECONDS)

@@ -46,5 +46,9 @@ class InputScaler(nn.Module):
         self.fitted.fill_(True)
 
     def forward(self, observations: Tensor) -> Tensor:
-        values = observations.to(self.scale.dtype)
-        return (values - self.mean if self.normalize else values) * self.scale
+        return self.apply_to(observations, self.mean if self.normalize else None)
+
+    def apply_to(self, values: Tensor, mean: Tensor | None) -> Tensor:
+        """Scale any part of an observation, given the same part of the mean."""
+        values = values.to(self.scale.dtype)
+        return (values if mean is None else values - mean) * self.scale

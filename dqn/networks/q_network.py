@@ -1,13 +1,11 @@
 """Observations in, one Q-value for each action out."""
 
-from itertools import islice
-
 import torch
 from torch import Tensor, nn
 
-from dqn.networks.blocks import convolve_blocks, fits_blocks
 from dqn.networks.encoders import build_encoder
 from dqn.networks.inputs import InputScaler
+from dqn.networks.patches import encode_patches, fits_patches
 from dqn.settings import NetworkSettings
 from dqn.types import Array, EnvSpec, State
 
@@ -36,11 +34,13 @@ class QNetwork(nn.Module):
         self.head = ScalarHead(settings.hidden_units, spec.num_actions, settings.dueling)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, observations: Tensor) -> Tensor:
-        if fits_blocks(observations, self.encoder[0]):
-            features = convolve_blocks(observations, self.scaler, self.encoder[0])
-            for layer in islice(self.encoder, 1, None):
-                features = layer(features)
+    def forward(self, observations: Tensor, bfloat16: bool = False) -> Tensor:
+        """`bfloat16` is for the encoder alone: Q-values differ by less than it can tell apart."""
+        if bfloat16:
+            with torch.autocast(observations.device.type, torch.bfloat16):
+                features = self.encoder(self.scaler(observations)).float()
+        elif fits_patches(observations, self.encoder):
+            features = encode_patches(observations, self.scaler, self.encoder)
         else:
             features = self.encoder(self.scaler(observations))
         q_values: Tensor = self.head(features)

@@ -41,6 +41,12 @@ class FrameStore:
     def nbytes(self) -> int:
         return len(self._blocks) * self._block_bytes + self.steps.nbytes + self._places.nbytes
 
+    @property
+    def used_bytes(self) -> int:
+        """`nbytes` without the unused ends of the oldest and the newest block."""
+        frames = self._write_offset - int(self._places[self.first]["offset"])
+        return frames + self.steps.nbytes + self._places.nbytes
+
     def append(self, frames: list[Array], **steps: Array | list[int]) -> Array:
         """Store frames with their `STEP_COLUMNS`, and return their ids."""
         encoded = [self.encode(frame) for frame in frames]

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -10,8 +9,7 @@ import torch
 
 from dqn.agent import Agent
 from dqn.devices import choose_device, torch_threads
-from dqn.envs import VectorEnv, make_game
-from dqn.envs.catalog import find_game
+from dqn.envs import VectorEnv
 from dqn.evaluation import Evaluator
 from dqn.guards import Guards
 from dqn.hardware import reuse_freed_memory, usable_cores
@@ -26,6 +24,7 @@ from dqn.reporter import Reporter
 from dqn.runner import Runner
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
+from dqn.training.envs import build_envs, choose_workers, learning_dominates
 from dqn.types import EnvSpec
 
 GPU_REVIEW_UPDATES = 16
@@ -43,22 +42,12 @@ def choose_resources(settings: Settings, spec: EnvSpec) -> Resources:
     """Share the usable cores between the learner's threads and the env workers."""
     device, cores, runner = choose_device(settings.device), usable_cores(), settings.runner
     on_cpu = device.type == "cpu"
-    # The Nature network learns for ten times as long as the envs play, so its workers mostly idle.
-    heavy = on_cpu and settings.agent.network.encoder == "nature"
-    if runner.workers != "auto":
-        workers = runner.workers
-    elif cores == 1 or not find_game(settings.env.id):
-        workers = 0  # most other envs step faster than a message travels
-    elif heavy:
-        workers = max(1, cores // 4) if runner.num_envs > 1 else 0
-    else:
-        workers = cores // 2 if on_cpu else cores - 1
-    workers = min(workers, runner.num_envs)
+    workers = choose_workers(settings, on_cpu)
     if runner.threads != "auto":
         return Resources(device, runner.threads, workers)
     if not (on_cpu and spec.is_image):
         return Resources(device, 1, workers)
-    busy_workers = min(workers, cores // 4) if heavy else workers
+    busy_workers = min(workers, cores // 4) if learning_dominates(settings, on_cpu) else workers
     return Resources(device, max(1, min(cores - busy_workers, MOST_AUTO_THREADS)), workers)
 
 
@@ -84,7 +73,8 @@ def build_agent(settings: Settings, spec: EnvSpec, device: torch.device) -> Agen
     network = build_network(
         spec, settings.agent.network, derive_seed(settings.seed, Stream.WEIGHTS)
     )
-    return Agent(network, settings.agent, derive_seed(settings.seed, Stream.EXPLORATION), device)
+    seed = derive_seed(settings.seed, Stream.EXPLORATION)
+    return Agent(network, settings.agent, seed, device, settings.runner.compile)
 
 
 def build_runner(
@@ -94,14 +84,16 @@ def build_runner(
     folder: Path,
     cleanup: ExitStack,
     started: float | None = None,
+    envs: VectorEnv | None = None,
 ) -> Runner:
     """`cleanup` closes the workers and collectors, and gives torch its thread count back."""
     runner, metrics, gamma = settings.runner, settings.metrics, settings.agent.gamma
     reuse_freed_memory()
     cleanup.enter_context(torch_threads(resources.threads))
-    seeds = [derive_seed(settings.seed, Stream.ENVS, env) for env in range(runner.num_envs)]
-    make = partial(make_game, settings.env, settings.preprocessing)
-    envs = cleanup.enter_context(VectorEnv(make, spec, seeds, resources.workers))
+    if envs and envs.workers != resources.workers:
+        envs.close()
+        envs = None
+    envs = envs or cleanup.enter_context(build_envs(settings, spec, resources.workers))
 
     replay, agent = build_replay(settings, spec), build_agent(settings, spec, resources.device)
     bounded = settings.preprocessing.clip_rewards and gamma < 1

@@ -8,6 +8,7 @@ from typing import Any
 
 from dqn.archive import write_archive
 from dqn.checkpoint import CheckpointStore, run_lock
+from dqn.envs import VectorEnv
 from dqn.errors import DqnError, explain
 from dqn.guards import GuardError
 from dqn.settings import Settings
@@ -39,10 +40,13 @@ class Plan:
     warm_start: WarmStart | None
 
 
-def train(settings: Settings, started: float | None = None) -> dict[str, Any]:
+def train(
+    settings: Settings, started: float | None = None, envs: VectorEnv | None = None
+) -> dict[str, Any]:
     """Run or resume to the end of the budget, and return the summary.
 
-    `started` is when the time budget began, on the monotonic clock.
+    `started` is when the time budget began, on the monotonic clock. `envs` are those of
+    `early_envs`, which the caller closes.
     """
     started = time.monotonic() if started is None else started
     settings = canonical(settings)
@@ -65,7 +69,7 @@ def train(settings: Settings, started: float | None = None) -> dict[str, Any]:
                 folder = folder_under(name, settings)
             folder.path.mkdir(parents=True, exist_ok=True)
             cleanup.enter_context(run_lock(folder.path))
-        supervisor = _prepare(plan, folder, signals, cleanup, started)
+        supervisor = _prepare(plan, folder, signals, cleanup, started, envs)
         _run(supervisor)
         signals.raise_if_stopped()  # one that came after the last poll must still end a sweep
         return supervisor.summary.content
@@ -118,7 +122,12 @@ def _dry_run(plan: Plan, folder: RunFolder | None) -> dict[str, Any]:
 
 
 def _prepare(
-    plan: Plan, folder: RunFolder, signals: Signals, cleanup: ExitStack, started: float
+    plan: Plan,
+    folder: RunFolder,
+    signals: Signals,
+    cleanup: ExitStack,
+    started: float,
+    envs: VectorEnv | None,
 ) -> RunSupervisor:
     """Build the runner and bring it to its last checkpoint, or to a first one at step 0."""
     settings, resources = plan.settings, plan.resources
@@ -137,7 +146,7 @@ def _prepare(
     if "tensorboard" in settings.metrics.collectors:
         rows["Watch"] = tensorboard_command(folder.path)
     logger.info(banner(settings, plan.spec, resources, rows))
-    runner = build_runner(settings, plan.spec, resources, folder.path, cleanup, started)
+    runner = build_runner(settings, plan.spec, resources, folder.path, cleanup, started, envs)
     summary = Summary(folder.summary, runner, resources)
     supervisor = RunSupervisor(
         runner, folder, store, summary, resources, signals, StatusLine(), started

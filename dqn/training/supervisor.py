@@ -138,6 +138,7 @@ class RunSupervisor:
         }
         return {
             "runner.threads": self.resources.threads,
+            "runner.compile": self.runner.settings.runner.compile,
             "device": self.resources.device.type,
             "the instruction set": torch.backends.cpu.get_cpu_capability(),
         } | libraries

@@ -1,0 +1,80 @@
+"""What the benchmarks share: real runners, timing in turns, and the verdict."""
+
+import multiprocessing
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from dqn.config.load import load_settings
+from dqn.training.build import build_runner
+from dqn.training.checks import canonical
+from dqn.training.session import make_plan
+
+DQN = (sys.executable, "-m", "dqn")
+SETTLING_UPDATES = 20
+
+
+@contextmanager
+def started(*overrides):
+    """The runner of `dqn train OVERRIDES`, before its first step. It never saves or evaluates."""
+    plan = make_plan(canonical(load_settings(overrides)))
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        runner = build_runner(plan.settings, plan.spec, plan.resources, Path(folder), cleanup)
+        if plan.warm_start:
+            plan.warm_start.apply(runner.agent, plan.settings, plan.spec)
+        runner.start()
+        yield runner
+
+
+@contextmanager
+def learning(*overrides):
+    """The same, a few updates past its warm-up."""
+    with started(*overrides) as runner:
+        while runner.agent.updates < SETTLING_UPDATES:
+            runner.step()
+        yield runner
+
+
+def advance(runner, steps):
+    """Train for about `steps` steps, and return the steps a second."""
+    first, began = runner.progress.steps, time.perf_counter()
+    while runner.progress.steps < first + steps:
+        runner.step()
+    return (runner.progress.steps - first) / (time.perf_counter() - began)
+
+
+def in_turns(measures, rounds):
+    """Each measure's median, and its median ratio to the first one within a round.
+
+    Taking turns lets a machine's drift hit all of them alike.
+    """
+    table = [[measure() for measure in measures] for _ in range(rounds)]
+    return [
+        (median(row[column] for row in table), median(row[column] / row[0] for row in table))
+        for column in range(len(measures))
+    ]
+
+
+def speeds_in_turns(runners, steps, rounds):
+    return in_turns([partial(advance, runner, steps) for runner in runners], rounds)
+
+
+def memory(field="VmRSS"):
+    """Bytes, as Linux reports them for this process."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def verdict(met, target):
+    print(f"{'Met' if met else 'Missed'}: {target}.")
+    sys.exit(0 if met else 1)

@@ -1,0 +1,123 @@
+"""Train `agent=fast` for a fixed time, score each seed, and draw score against time.
+
+python benchmarks/scores.py [ROW ...] [--plot FILE]
+
+Runs go to `outputs/scores`, one after another. Finished ones are not trained again, so delete that
+folder to measure anew.
+"""
+
+import argparse
+import csv
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from harness import DQN, verdict
+
+FOLDER = Path("outputs/scores")
+WINDOW_GAMES = 16
+
+
+class Row(NamedTuple):
+    title: str
+    env: str
+    preprocessing: str
+    minutes: float
+    seeds: int
+    target: float  # for the median over seeds
+
+
+ROWS = {
+    "pong": Row("Pong, no sticky actions", "pong", "nature", 5, 5, 18),
+    "pong-15": Row("Pong, no sticky actions", "pong", "nature", 15, 3, 18),
+    "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 20, 3, 14.6),
+    "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 30.5),
+}
+
+
+def read(path):
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def train_and_score(row, seed, folder):
+    if read(folder / "summary.json").get("status") != "finished":
+        shutil.rmtree(folder, ignore_errors=True)  # a resume would get the whole budget again
+        task = (f"env={row.env}", f"preprocessing={row.preprocessing}", f"seed={seed}")
+        budget = f"runner.max_minutes={row.minutes}"
+        subprocess.run(
+            [*DQN, "train", "agent=fast", *task, budget, f"run_dir={folder}"], check=True
+        )
+    if not (folder / "evaluation.json").exists():
+        subprocess.run([*DQN, "evaluate", f"checkpoint={folder}"], check=True)
+    return read(folder / "summary.json"), read(folder / "evaluation.json")
+
+
+def draw(axes, folder, label):
+    with (folder / "episodes.csv").open() as file:
+        games = list(csv.DictReader(file))
+
+    def columns(phase):
+        return np.array([(g["seconds"], g["score"]) for g in games if g["phase"] == phase], float).T
+
+    seconds, scores = columns("train")
+    recent = [scores[max(0, i + 1 - WINDOW_GAMES) : i + 1].mean() for i in range(len(scores))]
+    (line,) = axes.plot(seconds / 60, recent, label=label)
+    seconds, scores = columns("eval")
+    moments = np.unique(seconds)
+    means = [scores[seconds == moment].mean() for moment in moments]
+    axes.plot(moments / 60, means, "o", color=line.get_color(), markersize=4)
+
+
+def measure(name, axes):
+    """A Markdown table, and whether the target is met."""
+    row, means = ROWS[name], []
+    lines = [
+        f"{row.title}, {row.minutes} minutes\n",
+        "| Seed | Mean (95% interval) | Distinct games | Steps | Frames | Steps a second |",
+        "|---|---|---|---|---|---|",
+    ]
+    for seed in range(row.seeds):
+        folder = FOLDER / f"{name}-seed{seed}"
+        run, result = train_and_score(row, seed, folder)
+        low, high = result["mean_interval"]
+        means.append(result["mean"])
+        lines.append(
+            f"| {seed} | {result['mean']:.1f} ({low:.1f} to {high:.1f}) | "
+            f"{result['distinct_episodes']} | {run['steps']:,} | {4 * run['steps']:,} | "
+            f"{run['steps_per_second']:,.0f} |"
+        )
+        draw(axes, folder, f"seed {seed}")
+    axes.plot([], [], "-", color="grey", label=f"training, mean of {WINDOW_GAMES} games")
+    axes.plot([], [], "o", color="grey", markersize=4, label="evaluation")
+    axes.set(title=f"{row.title}: agent=fast", xlabel="Minutes since the command", ylabel="Score")
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    lines.append(f"\nMedian {median(means):.1f}, for a target of {row.target}\n")
+    return "\n".join(lines), median(means) >= row.target
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--plot", type=Path, default=FOLDER / "curves.png")
+    options = parser.parse_args()
+    names = options.rows or list(ROWS)
+    if unknown := set(names) - set(ROWS):
+        parser.error(f"there is no row {unknown.pop()}. Choose from {', '.join(ROWS)}.")
+    size = (7, 3.2 * len(names))
+    figure, panels = plt.subplots(len(names), figsize=size, layout="constrained", squeeze=False)
+    tables, met = zip(*map(measure, names, panels[:, 0]), strict=True)
+    figure.savefig(options.plot, dpi=120)
+    print("", *tables, sep="\n")
+    verdict(all(met), "each median at its target")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Made-up batches, and agents for them."""
+
+import numpy as np
+
+from dqn.agent import Agent
+from dqn.config.load import load_settings
+from dqn.networks import build_network
+from dqn.types import Batch, EnvSpec
+
+ATARI = EnvSpec((1, 84, 84), "uint8", 4, tuple("abcd"))
+
+
+def batch_of(states, actions, rewards, next_states, discounts, weights=None):
+    flags, floats = np.zeros(len(actions), bool), lambda values: np.array(values, np.float32)
+    weights = None if weights is None else floats(weights)
+    return Batch(
+        states, np.array(actions), floats(rewards), next_states, flags, flags, floats(discounts),
+        np.arange(len(actions)), weights,
+    )  # fmt: skip
+
+
+def pixel_batch(rng, weights=None):
+    states, next_states = rng.integers(256, size=(2, 4, 4, 84, 84), dtype=np.uint8)
+    return batch_of(
+        states, rng.integers(4, size=4), rng.normal(size=4), next_states, [0.9] * 4, weights
+    )
+
+
+def pixel_agent(*overrides, device="cpu", compiled=False):
+    # A large eps keeps Adam from blowing up the rounding of gradients that are nearly 0.
+    small = ["agent.network.hidden_units=32", "agent.optimizer.eps=1e-3"]
+    settings = load_settings([*small, *overrides]).agent
+    return Agent(build_network(ATARI, settings.network), settings, 0, device, compiled)
+
+
+def assert_follows(agent, reference, tolerance):
+    """Both learn from the same batches, of which one is bad, and end up alike."""
+    rng = np.random.default_rng(0)
+    first = {name: array.copy() for name, array in reference.online.weights().items()}
+    results = []
+    for update in range(6):
+        batch = pixel_batch(rng, weights=rng.random(4))
+        batch.rewards[0] = np.nan if update == 3 else 1
+        results.append([each.update(batch, 50_000 * update) for each in (agent, reference)])
+    for ours, theirs in results:  # read late, as on a GPU
+        np.testing.assert_allclose(ours.td_errors.cpu(), theirs.td_errors, atol=tolerance)
+    assert {int(steps) for steps in agent.optimizer.state_dict()["steps"].values()} == {5}
+    ours, theirs = (
+        np.concatenate([np.ravel(w - first[n]) for n, w in each.online.weights().items() if w.ndim])
+        for each in (agent, reference)
+    )
+    assert np.linalg.norm(ours - theirs) < 10 * tolerance * np.linalg.norm(theirs)

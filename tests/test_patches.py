@@ -1,0 +1,96 @@
+"""The CPU's route through the convolutions, against the plain one in float64."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from dqn.envs import VectorEnv, describe_env, make_game
+from dqn.networks import build_network, patches
+from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
+from dqn.types import EnvSpec
+
+NETWORKS = pytest.mark.parametrize(
+    ("encoder", "extras"), [("nature", False), ("nature", True), ("small", False), ("small", True)]
+)
+
+
+def assert_equals_the_plain_path(observations, encoder, extras, tuned=True):
+    _, channels, size, _ = observations.shape
+    spec = EnvSpec((1, size, size), "uint8", channels, tuple("abcd"))
+    options = dict.fromkeys(("layer_norm", "dueling", "normalize_input"), extras)
+    network = build_network(spec, NetworkSettings(encoder=encoder, hidden_units=32, **options))
+    values = observations / 255
+    if extras:
+        network.scaler.fit(observations)
+        centred = observations - observations.mean(0)
+        values = centred / (4 * max(1, centred.std()))
+    plain = copy.deepcopy(network).double()
+    features = plain.encoder(torch.from_numpy(values))
+    expected = plain.head.actions(features)
+    if extras:
+        expected = plain.head.value(features) + expected - expected.mean(1, keepdim=True)
+    pixels = torch.from_numpy(observations)
+    assert patches.fits_patches(pixels, network.encoder) == tuned
+    np.testing.assert_allclose(network(pixels).detach(), expected.detach(), atol=1e-5)
+
+    # Both in float64: in float32, rounding flips the odd ReLU, and its whole gradient with it.
+    network.double()(pixels).square().sum().backward()
+    plain.head(plain.encoder(plain.scaler(pixels))).square().sum().backward()
+    for ours, theirs in zip(network.parameters(), plain.parameters(), strict=True):
+        np.testing.assert_allclose(ours.grad, theirs.grad, atol=1e-10)
+
+
+def played(game, **protocol):
+    env, protocol = EnvSettings(id=game), Preprocessing(**protocol)
+    spec, rng = describe_env(env, protocol), np.random.default_rng(0)
+    with VectorEnv(partial(make_game, env, protocol), spec, seeds=[0]) as envs:
+        envs.reset()
+        seen = []
+        for _ in range(96):
+            envs.step(rng.integers(spec.num_actions, size=1))
+            seen.append(envs.observations)
+    return np.concatenate(seen[::8])
+
+
+@NETWORKS
+@pytest.mark.parametrize("size", [84, 80, 96, 42])
+def test_noise(encoder, extras, size):
+    noise = np.random.default_rng(0).integers(256, size=(5, 4, size, size), dtype=np.uint8)
+    assert_equals_the_plain_path(noise, encoder, extras, tuned=size != 42)
+
+
+@NETWORKS
+@pytest.mark.parametrize(
+    ("game", "protocol"), [("breakout", {}), ("enduro", {"grayscale": False, "frame_stack": 2})]
+)
+def test_real_screens(encoder, extras, game, protocol):
+    assert_equals_the_plain_path(played(game, **protocol), encoder, extras)
+
+
+@NETWORKS
+def test_one_sprite_in_other_places_and_frames(encoder, extras):
+    """Windows that hold the same values in another order must not count as equal."""
+    rng = np.random.default_rng(0)
+    screens = np.zeros((24, 4, 84, 84), np.uint8)
+    for screen in screens:
+        screen[rng.integers(4, size=2), *rng.integers(36, 48, size=(2, 2))] = 128
+    assert_equals_the_plain_path(screens, encoder, extras)
+
+
+def test_keys_that_share_a_bucket_stay_apart():
+    keys = np.random.default_rng(0).integers(50, size=(4, 100)).astype(np.uint64)
+    chosen, index = patches._distinct(keys)
+    assert (keys.ravel()[chosen][index] == keys).all()
+
+
+def test_repeats_are_computed_once(monkeypatch):
+    linear, rows = torch.nn.functional.linear, []
+    monkeypatch.setattr(
+        torch.nn.functional, "linear", lambda x, *rest: rows.append(len(x)) or linear(x, *rest)
+    )
+    network = build_network(EnvSpec((1, 84, 84), "uint8", 4, ("a",)), NetworkSettings())
+    network(torch.full((32, 4, 84, 84), 7, dtype=torch.uint8))
+    assert rows == [1, 1, 1, 32, 32]
