@@ -12,6 +12,11 @@ from dqn.errors import DqnError
 PARTIAL_SUFFIX = ".partial"
 
 
+def user_path(text: str | Path) -> Path:
+    """Absolute, with `~` expanded. As in a shell, an unknown user's `~name` stays as it is."""
+    return Path(os.path.expanduser(text)).absolute()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` once it is written and on disk."""

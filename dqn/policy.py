@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from dqn.archive import read_archive, write_archive
 from dqn.errors import DamagedFileError, DqnError
+from dqn.files import user_path
 from dqn.networks import QNetwork, build_network
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
 from dqn.types import EnvSpec, State
@@ -68,7 +69,7 @@ class Policy:
 
 def find_policy(given: str, key: str) -> Path:
     """The policy file that `key=given` means: that file, or a run folder's latest."""
-    path = Path(given).expanduser().absolute()
+    path = user_path(given)
     if path.is_file():
         return path
     if (path / LATEST_POLICY).is_file():

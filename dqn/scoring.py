@@ -1,6 +1,5 @@
 """Scoring a stored policy: the table on the screen, and `evaluation.json`."""
 
-from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -12,7 +11,7 @@ from dqn.envs import describe_env
 from dqn.envs.protocol import describe_protocol
 from dqn.errors import ConfigError, DqnError
 from dqn.evaluation import Evaluator, mean_score
-from dqn.files import write_json
+from dqn.files import user_path, write_json
 from dqn.plugins import allow_local_imports, require_trust
 from dqn.policy import Policy, find_policy
 from dqn.scores import human_normalized, mean_interval
@@ -37,7 +36,7 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
             f"{path} was trained on {policy.spec}, but {policy.env.id} here is {spec}. "
             "Install the version of the env that it was trained with."
         )
-    output = Path(settings.output).expanduser().absolute() if settings.output else path.parent
+    output = user_path(settings.output) if settings.output else path.parent
     output.mkdir(parents=True, exist_ok=True)
     evaluator = Evaluator(
         policy.env,

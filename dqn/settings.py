@@ -137,7 +137,7 @@ class RunnerSettings(Section):
     total_steps: Positive = 10_000_000
     warmup_steps: Count = 20_000
     iteration_steps: Positive = 40_000
-    num_envs: Annotated[Int, Field(ge=1, le=1024)] = 1
+    num_envs: Annotated[Int, Field(ge=1, le=1024)] = 4
     max_minutes: PositiveFloat | None = None
     eval_episodes: Episodes = 3
     eval_epsilon: Fraction = 0.001

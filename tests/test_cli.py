@@ -114,3 +114,10 @@ def test_a_long_cpu_run_names_the_fast_agent(capsys):
     assert re.search(r"of memory .* of disk", printed)
     assert result["seconds"] == pytest.approx(1e7 / result["steps_per_second"])
     assert os.listdir() == []
+
+
+def test_a_sweep_whose_jobs_would_share_a_folder_is_refused():
+    result = cli("-m", "env=cartpole", "runner.iteration_steps=500,1000")
+    assert result.returncode == 1
+    assert "runner.iteration_steps does not change what is learned" in result.stderr
+    assert not Path("outputs").exists()

@@ -7,14 +7,14 @@ import torch
 
 from dqn.config.groups import CONF_DIR
 from dqn.config.load import load_settings
-from dqn.errors import ConfigError
+from dqn.errors import ConfigError, EnvError
 from dqn.settings import EvaluateSettings, Settings, differences, flatten
 from dqn.training.checks import canonical
-from dqn.training.folder import claim_timestamp_name
+from dqn.training.folder import claim_timestamp_name, locate
 from dqn.training.identity import identity
 from dqn.training.session import make_plan
 
-from support import ROOT, run
+from support import ROOT, run, toy
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,8 @@ def test_a_name_stays_text(name):
         ("preprocessing.crop.left=160", "preprocessing.crop.left=160"),
         ("preprocessing.size=35", "36 or more"),
         ("preprocessing.noop_min_frames=5", "noop_max_frames=0"),
+        ("env=gym env.id=FrozenLake-v1 +env.kwargs.map_name=9x9", "env.kwargs={'map_name'"),
+        ("agent=null", "agent needs one of its options"),
         ("env=warlords", "multi-player"),
         ("env=gym env.id=ALE/Joust-v5", "multi-player"),
         ("env=gym", "env.id"),
@@ -161,3 +163,13 @@ def test_a_config_saved_on_windows(encoding):
     text = "# @package _global_\nagent:\n  gamma: 0.5\n"
     Path("mine/experiment/own.yaml").write_text(text, encoding, newline="\r\n")
     assert load_settings(["experiment=own"], config_dir="mine").agent.gamma == 0.5
+
+
+def test_an_unknown_home_folder_is_a_plain_name():
+    assert locate(load_settings(["run_dir=~nouser/x"])).path == Path("~nouser/x").absolute()
+
+
+def test_an_env_that_cannot_reset_leaves_no_folder():
+    with pytest.raises(EnvError, match="no pygame"):
+        run(*toy("Toy", fault="reset"))
+    assert os.listdir() == []

@@ -165,17 +165,19 @@ def test_strict_mode_stops_at_the_first_event():
     assert scalars("run")["Guard/Reward"] == [(14, 1)]
 
 
-def test_a_wild_learning_rate_fails_and_a_lower_one_goes_on():
+@pytest.mark.parametrize("iteration", [200, 120])  # the second saves while updates are skipped
+def test_a_wild_learning_rate_fails_and_a_lower_one_goes_on(iteration):
+    wild = ["agent.optimizer.learning_rate=1e30", f"runner.iteration_steps={iteration}"]
     with pytest.raises(GuardError, match=r"lower agent\.optimizer\.learning_rate"):
-        run(*CARTPOLE, "run_dir=run", "agent.optimizer.learning_rate=1e30", "guards.max_events=5")
+        run(*CARTPOLE, "run_dir=run", *wild, "guards.max_events=5")
+    assert summary("run")["saved_step"] == 0
     result = run("resume=run", "agent.optimizer.learning_rate=1e-3")
     assert (result["status"], result["guards"]) == ("finished", {})
 
 
 @pytest.mark.parametrize("clipped", [True, False])
 def test_huge_q_values_warn_if_rewards_are_clipped(clipped, capsys):
-    result = run(
-        *CARTPOLE, "agent.optimizer.learning_rate=5", f"preprocessing.clip_rewards={clipped}"
-    )
+    wild = ["agent.optimizer.learning_rate=5", "agent.network.layer_norm=false"]
+    result = run(*CARTPOLE, *wild, f"preprocessing.clip_rewards={clipped}")
     assert ("Divergence" in result["guards"]) == clipped
     assert capsys.readouterr().out.count("Q-values are diverging") == clipped

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from dqn import learner
 from dqn.agent import Agent
+from dqn.agent.transfer import to_device
 from dqn.envs.game import Outcome
 from dqn.training import checks
 from dqn.types import EnvSpec
@@ -101,14 +103,19 @@ def test_every_batch_equals_a_naive_reference(seed, monkeypatch):
         "dqn.training.envs.make_game", lambda env, _, seed: CodedGame(spec, seed, longest)
     )
     update, act, seen = Agent.update, Agent.act, set()
+    drawn = []
+    monkeypatch.setattr(learner, "to_device", lambda b, d: drawn.append(b) or to_device(b, d))
 
-    def checked_update(agent, batch, step):
+    def checked_update(agent, tensors, step):
+        batch = drawn.pop()
+        for name, tensor in tensors._asdict().items():
+            np.testing.assert_array_equal(tensor, getattr(batch, name), name)
         for row, state in enumerate(batch.states):
             game, episode, start = decode(state)
             seen.add((game.number, episode, start))
             for name, value in game.transition(episode, start, n, 0.5, clip, lives).items():
                 np.testing.assert_array_equal(getattr(batch, name)[row], value, name)
-        return update(agent, batch, step)
+        return update(agent, tensors, step)
 
     def checked_act(agent, observations, epsilon):
         for game, observation in zip(CodedGame.made, observations, strict=True):

@@ -214,3 +214,14 @@ def test_a_prefetched_batch_travels_in_the_checkpoint():
     stop_at(330, *overrides, "run_dir=run")
     run("resume=run")
     assert_same_run("run", "unbroken")
+
+
+def test_the_first_command_does_not_cancel_an_extension(unbroken, capsys):
+    run(*CARTPOLE, "run_dir=run", "runner.total_steps=200")
+    stop_at(300, "resume=run", "runner.total_steps=600")
+    run(*CARTPOLE, "run_dir=run", "runner.total_steps=200")
+    assert "already at step 300" in capsys.readouterr().out
+    run("resume=run")
+    assert_same_run("run", unbroken)
+    run("resume=run", "checkpoint.keep_replay=false")
+    assert "nothing is left to train: checkpoint.keep_replay." in capsys.readouterr().out

@@ -240,3 +240,23 @@ def test_a_link_in_a_strangers_run_is_not_written_through(name):
     with pytest.raises(DqnError, match="symbolic link"):
         go_on()
     assert Path("precious").read_text() == "mine" * 1000
+
+
+@pytest.mark.parametrize(("keep", "steps"), [(10, 600), (2, 200)])
+def test_a_damaged_replay_never_sends_a_run_back_to_its_start(keep, steps):
+    run(*CARTPOLE, "run_dir=run", f"checkpoint.keep={keep}", f"runner.total_steps={steps}",
+        "buffer.capacity=1000")  # fmt: skip
+    DAMAGE["truncated"](next(Path("run/checkpoints/replay").glob("000001-windows*")))
+    result = run("resume=run", "runner.total_steps=700")
+    assert (result["provenance"]["restarts"][0]["step"], result["exact"]) == (steps, False)
+
+
+@pytest.mark.usefixtures("halfway")
+@pytest.mark.parametrize("name", ["metrics", "metrics/pickle", "checkpoints", "checkpoints/replay"])
+def test_a_linked_folder_needs_trust(name):
+    Path("run", name).rename("elsewhere")
+    Path("run", name).symlink_to(Path("elsewhere").absolute())
+    with pytest.raises(DqnError, match="trust=true"):
+        go_on()
+    run("resume=run", "runner.total_steps=600", "trust=true")
+    assert_same_run("run", "unbroken")

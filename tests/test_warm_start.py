@@ -75,3 +75,11 @@ def test_a_resume_no_longer_needs_the_source():
     Path("old").rename("gone")
     run("resume=run", "runner.total_steps=600")
     assert same_arrays(weights("run"), weights("unbroken"))
+
+
+def test_a_resume_does_not_look_for_the_source():
+    run(*CARTPOLE, *BRIEF, "run_dir=store/old")
+    run(*CARTPOLE, *BRIEF, "run_dir=new", "warm_start=store/old")
+    Path("store").rename("moved")
+    Path("store").symlink_to("moved")
+    assert run("resume=new", "runner.total_steps=220")["exact"]

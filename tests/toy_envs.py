@@ -23,6 +23,8 @@ class Toy(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed if self.restorable else None)
+        if self.fault == "reset":
+            raise ImportError("no pygame")
         self.steps = 0
         return self.observe(), {}
 

@@ -29,6 +29,3 @@ agent:
   life_loss_terminal: false # cut the bootstrap at a lost life, whatever the protocol says
   policy_average_updates: 1 # the stored policy averages the weights over about this many
   precision: float32 # or bfloat16, for the encoder in updates
-
-runner:
-  num_envs: 4 # one update for each vector step

@@ -2,7 +2,7 @@
 total_steps: 10_000_000
 warmup_steps: 20_000 # of random play before the first update
 iteration_steps: 40_000 # an iteration ends with an evaluation, a metrics flush and a checkpoint
-num_envs: 1
+num_envs: 4
 max_minutes: null # for each invocation, set-up included
 eval_episodes: 3 # whole games in each evaluation; 0 for none
 eval_epsilon: 0.001

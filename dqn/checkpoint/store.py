@@ -6,7 +6,7 @@ Pieces are written first and never change, and the state file appears last and a
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,29 +98,50 @@ class CheckpointStore:
         return Checkpoint(number, content["state"], pieces, content["firsts"])
 
     def newest_usable(self, with_replay: bool = True) -> Checkpoint:
-        """The newest whole checkpoint; failing that, the newest whose replay alone is lost."""
-        without_replay = None
-        for number in self.numbers():
-            checkpoint = None
-            try:
-                checkpoint = self.read(number)
-                for piece in checkpoint.pieces if with_replay else ():
-                    self._read_piece(piece)
-                return checkpoint
-            except DamagedFileError as error:
-                if checkpoint and without_replay is None:
-                    without_replay = number
-                if checkpoint and not any(self._piece_path(p).exists() for p in checkpoint.pieces):
-                    break  # dropped on purpose: an older checkpoint would only lose progress
-                logger.warning("%s Trying the checkpoint before.", error)
-        if without_replay is None:
+        """The newest readable checkpoint, or the one before it if only that has a whole replay.
+
+        Going back further, or to the start, would cost more than refilling the replay does.
+        """
+        readable = self._readable()
+        newest = next(readable, None)
+        if newest is None:
             raise DamagedFileError(
                 f"{self._folder} holds no usable checkpoint, so the run cannot go on. Restore it "
                 "from a backup, or begin a new run with warm_start= and this run's policy file."
             )
-        checkpoint = self.read(without_replay)
-        checkpoint.replay_lost = True
-        return checkpoint
+        if not with_replay or not (damage := self._replay_damage(newest)):
+            return newest
+        if any(self._piece_path(piece).exists() for piece in newest.pieces):  # or it was dropped
+            logger.warning("%s Trying the checkpoint before.", damage)
+            before = next(readable, None)
+            if before and before.number > 0 and not self._replay_damage(before):
+                return before
+        newest.replay_lost = True
+        return newest
+
+    def _readable(self) -> Iterator[Checkpoint]:
+        for number in self.numbers():
+            try:
+                yield self.read(number)
+            except DamagedFileError as error:
+                logger.warning("%s Trying the checkpoint before.", error)
+
+    def _replay_damage(self, checkpoint: Checkpoint) -> DamagedFileError | None:
+        try:
+            for piece in checkpoint.pieces:
+                self._read_piece(piece)
+        except DamagedFileError as error:
+            return error
+        return None
+
+    def discard_newest(self, unfit: Callable[[State], bool]) -> State:
+        """Remove checkpoints while the newest is unfit and has a fallback. Returns what is left."""
+        checkpoints = self._readable()
+        newest = next(checkpoints)
+        while unfit(newest.state) and (before := next(checkpoints, None)):
+            self._state_path(newest.number).unlink()
+            newest = before
+        return newest.state
 
     def restore(self, checkpoint: Checkpoint, journals: Mapping[str, Journal]) -> None:
         """Fill empty journals piece by piece, and make `checkpoint` the one that saves build on."""

@@ -12,7 +12,7 @@ from dqn.config.groups import quote
 from dqn.config.load import load_settings
 from dqn.config.messages import translate
 from dqn.errors import ConfigError
-from dqn.settings import Settings
+from dqn.settings import Settings, differences
 from dqn.training.checks import canonical
 from dqn.training.folder import OUTPUTS, claim_timestamp_name
 from dqn.training.identity import identity
@@ -24,8 +24,15 @@ def prepare_sweep(flags: Sequence[str], overrides: Sequence[str], cleanup: ExitS
     config_dir = _config_dir(flags)
     jobs = [canonical(load_settings(job, config_dir)) for job in _expand(overrides)]
     folders: dict[str, str] = {}
+    runs: dict[tuple[str | None, ...], Settings] = {}
     for job in jobs:
         make_plan(job)
+        twin = runs.setdefault((job.resume or job.run_dir or job.name, identity(job)), job)
+        if keys := [key for key in differences(twin, job) if not key.startswith("choices")]:
+            raise ConfigError(
+                f"{', '.join(keys)} does not change what is learned, so these jobs would be one "
+                "run in one folder. Give each value a command with a name= of its own."
+            )
         if job.run_dir and folders.setdefault(job.run_dir, identity(job)) != identity(job):
             raise ConfigError(
                 f"run_dir={job.run_dir} is one folder for several jobs. Use name= instead, and "

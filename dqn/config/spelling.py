@@ -1,11 +1,11 @@
 """Rewrites what people type into what Hydra's grammar takes."""
 
 import re
-from pathlib import Path
 
-from dqn.config.groups import quote
+from dqn.config.groups import GROUPS, quote
 from dqn.envs.catalog import find_game, squash
 from dqn.errors import ConfigError
+from dqn.files import user_path
 
 PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output")
 TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
@@ -13,6 +13,8 @@ TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
 
 def respell(argument: str, sweeping: bool = False) -> str:
     key, equals, value = argument.partition("=")
+    if key in GROUPS and "null" in value.lower().split(","):
+        raise ConfigError(f"{argument}: {key} needs one of its options. Name one, or leave it out.")
     if not equals or argument.startswith("-") or value[:1] in ("'", '"') or value == "null":
         return argument
     if key == "env" and "(" not in value:
@@ -20,7 +22,7 @@ def respell(argument: str, sweeping: bool = False) -> str:
     if key in TEXT_KEYS:
         if not value:
             raise ConfigError(f"{key}= is empty. Give it a value, or leave it out.")
-        if key in PATH_KEYS and Path(value).expanduser().exists():
+        if key in PATH_KEYS and user_path(value).exists():
             # It is a path as it stands, whatever Hydra would make of its commas and braces.
             literal = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
             return f"{key}={quote(literal)}"

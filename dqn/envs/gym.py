@@ -19,8 +19,11 @@ class GymGame:
     def __init__(self, env: EnvSettings, settings: Preprocessing, seed: int) -> None:
         try:
             self._env = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
-        except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-            raise ConfigError(f"env.id={env.id}: Gymnasium cannot make it. {error}") from error
+        except Exception as error:
+            given = f" with env.kwargs={env.kwargs}" if env.kwargs else ""
+            raise ConfigError(
+                f"env.id={env.id}: Gymnasium cannot make it{given}. {type(error).__name__}: {error}"
+            ) from error
         self._settings = settings
         self._seed = seed
         self._episodes = self._steps = 0

@@ -1,10 +1,13 @@
 """Refusing settings that are impossible together, or on this game, before anything is written."""
 
-from pathlib import Path
+from contextlib import closing
+from functools import partial
 
-from dqn.envs import describe_env
+from dqn.envs import describe_env, make_game
 from dqn.envs.catalog import find_game
+from dqn.envs.group import Group
 from dqn.errors import ConfigError
+from dqn.files import user_path
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
 from dqn.plugins import allow_local_imports, custom_collectors
@@ -15,7 +18,9 @@ from dqn.types import EnvSpec
 def canonical(settings: Settings) -> Settings:
     """One spelling for the game and the warm start, so that equal runs compare equal."""
     env = settings.env.model_copy(update={"id": find_game(settings.env.id) or settings.env.id})
-    source = settings.warm_start and str(Path(settings.warm_start).expanduser().resolve())
+    source = settings.warm_start
+    if source and not settings.resume:  # a stored path is a label, and may lead elsewhere by now
+        source = str(user_path(source).resolve())
     return settings.model_copy(update={"env": env, "warm_start": source or None})
 
 
@@ -45,4 +50,8 @@ def check_settings(settings: Settings) -> EnvSpec:
     check_names(settings.metrics.collectors, known, "metrics.collectors")
     check_names(settings.metrics.frequent_allowlist, known, "metrics.frequent_allowlist")
     allow_local_imports(settings.env)
+    if not find_game(settings.env.id):  # many envs find a missing package only when they reset
+        with closing(Group(partial(make_game, settings.env, protocol), {0: 0})) as trial:
+            trial.send("reset", {0: ()})
+            trial.receive()
     return describe_env(settings.env, protocol)

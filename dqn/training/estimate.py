@@ -17,7 +17,7 @@ from dqn.envs.player import Player
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay.frames import FrameStore
-from dqn.settings import GuardSettings, MetricsSettings, Settings
+from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
 from dqn.training.build import Resources, build_runner
 from dqn.types import EnvSpec
 
@@ -29,6 +29,9 @@ WORKER_BYTES = 70e6
 ENV_BYTES = 3e6
 PICKLE_BYTES = 100  # for each iteration in each pickle
 MEASURE_SECONDS = 3.0
+# Alike screens are quicker to learn from, so the measurement needs varied play.
+MEASURE_WARMUP_STEPS = 2_000
+MEASURE_EPSILON = EpsilonSettings(start=0.3, end=0.3)
 
 
 @dataclass(frozen=True)
@@ -111,14 +114,13 @@ def _frame_bytes(settings: Settings, spec: EnvSpec) -> float:
 
 def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> float:
     """Steps a second after the warm-up, from a few seconds of the real loop on a small replay."""
-    warmup = settings.agent.batch_size + settings.runner.num_envs * settings.agent.n_step
+    least = settings.agent.batch_size + settings.runner.num_envs * settings.agent.n_step
+    warmup = max(least, min(settings.runner.warmup_steps, MEASURE_WARMUP_STEPS))
     brief = settings.model_copy(
         update={
             "runner": settings.runner.model_copy(update={"warmup_steps": warmup}),
             "buffer": settings.buffer.model_copy(update={"capacity": 4 * warmup}),
-            "agent": settings.agent.model_copy(
-                update={"epsilon": settings.agent.epsilon.model_copy(update={"decay_steps": 0})}
-            ),
+            "agent": settings.agent.model_copy(update={"epsilon": MEASURE_EPSILON}),
             "metrics": MetricsSettings(collectors=()),
             "guards": GuardSettings(max_events=100_000),
         }

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from dqn.errors import DamagedFileError, DqnError
-from dqn.files import write_text
+from dqn.files import user_path, write_text
 from dqn.policy import BEST_POLICY, LATEST_POLICY
 from dqn.settings import Settings
 from dqn.training.identity import identity
@@ -51,6 +51,16 @@ class RunFolder:
         made_later = (self.summary, self.latest_policy, self.best_policy)
         return any(p.exists() for p in made_later) or any(self.checkpoints.glob("state-*"))
 
+    def refuse_linked_folders(self) -> None:
+        """A resume deletes files in these, and a stranger's link could point anywhere."""
+        for top in (self.checkpoints, self.path / "metrics"):
+            for path in itertools.chain([top], top.rglob("*")):
+                if path.is_symlink() and path.is_dir():
+                    raise DqnError(
+                        f"{path} is a symbolic link, and a resume would change what it points to. "
+                        "If you made that link, add trust=true."
+                    )
+
     def read_config(self) -> dict[str, Any]:
         """As plain YAML: nothing in it is resolved or imported."""
         try:
@@ -81,7 +91,7 @@ def storable(settings: Settings) -> dict[str, Any]:
 def locate(settings: Settings) -> RunFolder | None:
     """The run's folder, which may not exist yet. None if the run has no name so far."""
     if chosen := settings.resume or settings.run_dir:
-        return RunFolder(Path(chosen).expanduser().absolute())
+        return RunFolder(user_path(chosen))
     return None if settings.name is None else folder_under(settings.name, settings)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from dqn.checkpoint import CheckpointStore
 from dqn.errors import ConfigError, DamagedFileError, DqnError
+from dqn.files import user_path
 from dqn.plugins import require_trust
 from dqn.policy import only_run_inside
 from dqn.settings import Section, Settings, differences
@@ -17,7 +18,7 @@ from dqn.validation import parse
 
 def resume_settings(run: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     """A stored run's settings, with `overrides` ({dotted.key: value}) on top."""
-    folder = RunFolder(Path(run).expanduser().absolute())
+    folder = RunFolder(user_path(run))
     if not (folder.config.exists() or folder.has_run):
         folder = RunFolder(only_run_inside(folder.path, folder.config.name, "resume"))
     stored = stored_settings(folder)
@@ -80,6 +81,13 @@ def allowed_changes(before: Settings, after: Settings) -> Changes:
             "depend on that. Leave it out, or begin a new run with warm_start=."
         )
     return changes
+
+
+def is_past_budget(summary: Mapping[str, Any], stored: Settings, settings: Settings) -> bool:
+    """Whether this repeats the first command of a run that has since been taken further."""
+    budget = settings.runner.total_steps
+    extended = stored.runner.total_steps > budget and (summary.get("saved_step") or 0) >= budget
+    return extended and settings.resume is None and summary.get("status") != "finished"
 
 
 def is_finished(summary: Mapping[str, Any], stored: Settings, settings: Settings) -> bool:

@@ -54,6 +54,8 @@ def train(
         signals = cleanup.enter_context(Signals())
         folder = locate(settings)
         if folder and folder.path.is_dir() and not settings.dry_run:
+            if not settings.trust:
+                folder.refuse_linked_folders()
             cleanup.enter_context(run_lock(folder.path))
             if finished := _finished_summary(folder, settings):
                 return finished
@@ -80,8 +82,17 @@ def _finished_summary(folder: RunFolder, settings: Settings) -> dict[str, Any] |
         return None
     stored, summary = resume.stored_settings(folder), read_summary(folder.summary)
     resume.check_same_run(folder, stored, settings)
+    if resume.is_past_budget(summary, stored, settings):
+        logger.info(
+            "This run was extended, and is already at step %d. To train on:\n  %s",
+            summary["saved_step"],
+            command("train", "resume", folder.path),
+        )
+        return summary
     if not resume.is_finished(summary, stored, settings):
         return None
+    if changes := resume.allowed_changes(stored, settings):
+        logger.warning("Not applied, as nothing is left to train: %s.", ", ".join(changes))
     more = "" if summary["steps"] < settings.runner.total_steps else " runner.total_steps=MORE"
     logger.info(
         "This run is already finished, at step %d. To train on:\n  %s%s",
@@ -195,6 +206,9 @@ def _record_failure(supervisor: RunSupervisor, error: Exception) -> None:
     """Each record is tried by itself, as the disk may be what failed."""
     runner, folder = supervisor.runner, supervisor.folder
     message = explain(error)
+    if isinstance(error, GuardError) and not runner.settings.guards.strict:
+        with suppress(OSError, StopIteration):
+            supervisor.discard_stuck_checkpoints()
     with suppress(OSError):
         supervisor.summary.write("failed", error=message)
     logger.error(message, exc_info=not isinstance(error, DqnError | OSError))

@@ -19,6 +19,7 @@ from dqn.training.build import Resources
 from dqn.training.folder import RunFolder, storable
 from dqn.training.identity import LEARNING, NOT_LEARNING, Changes, describe
 from dqn.training.summary import DISTRIBUTION, Summary, package_versions
+from dqn.types import State
 
 SUMMARY_SECONDS = 30.0
 logger = logging.getLogger(__name__)
@@ -105,6 +106,21 @@ class RunSupervisor:
         self._read_best()
         self._save_policy(self.folder.latest_policy)
         self._write_summary()
+
+    def discard_stuck_checkpoints(self) -> None:
+        """Weights can be finite and yet so large that no update works, whatever its step size."""
+
+        def updates_applied(agent: State) -> float:
+            return max(map(float, agent["optimizer"]["steps"].values()))
+
+        now = self.runner.agent.state_dict()
+
+        def stuck(state: State) -> bool:
+            then = state["agent"]
+            skipped = now["updates"] > then["updates"]
+            return skipped and updates_applied(now) == updates_applied(then)
+
+        self.summary.saved_step = self.store.discard_newest(stuck)["progress"]["steps"]
 
     def _read_best(self) -> None:
         """The file is the record, so a best policy from after the checkpoint is not lost."""
