@@ -96,6 +96,7 @@ class NetworkSettings(Section):
     layer_norm: bool = False
     dueling: bool = False
     normalize_input: bool = False
+    still_gain: Fraction = 1.0
 
 
 class TargetSettings(Section):

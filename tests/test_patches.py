@@ -17,16 +17,19 @@ NETWORKS = pytest.mark.parametrize(
 )
 
 
-def assert_equals_the_plain_path(observations, encoder, extras, tuned=True):
-    _, channels, size, _ = observations.shape
-    spec = EnvSpec((1, size, size), "uint8", channels, tuple("abcd"))
+def assert_equals_the_plain_path(observations, encoder, extras, tuned=True, stack=4):
+    count, channels, size, _ = observations.shape
+    spec = EnvSpec((channels // stack, size, size), "uint8", stack, tuple("abcd"))
     options = dict.fromkeys(("layer_norm", "dueling", "normalize_input"), extras)
+    options["still_gain"] = 0.25 if extras else 1
     network = build_network(spec, NetworkSettings(encoder=encoder, hidden_units=32, **options))
     values = observations / 255
     if extras:
         network.scaler.fit(observations)
         centred = observations - observations.mean(0)
-        values = centred / (4 * max(1, centred.std()))
+        frames = centred.reshape(count, stack, -1) / (2 * max(1, centred.std()))
+        still = frames.mean(1, keepdims=True)
+        values = (frames - still + 0.25 * still).reshape(observations.shape)
     plain = copy.deepcopy(network).double()
     features = plain.encoder(torch.from_numpy(values))
     expected = plain.head.actions(features)
@@ -67,7 +70,9 @@ def test_noise(encoder, extras, size):
     ("game", "protocol"), [("breakout", {}), ("enduro", {"grayscale": False, "frame_stack": 2})]
 )
 def test_real_screens(encoder, extras, game, protocol):
-    assert_equals_the_plain_path(played(game, **protocol), encoder, extras)
+    assert_equals_the_plain_path(
+        played(game, **protocol), encoder, extras, stack=protocol.get("frame_stack", 4)
+    )
 
 
 @NETWORKS
@@ -94,3 +99,16 @@ def test_repeats_are_computed_once(monkeypatch):
     network = build_network(EnvSpec((1, 84, 84), "uint8", 4, ("a",)), NetworkSettings())
     network(torch.full((32, 4, 84, 84), 7, dtype=torch.uint8))
     assert rows == [1, 1, 1, 32, 32]
+
+
+@pytest.mark.parametrize("encoder", ["nature", "small"])
+def test_the_network_sees_every_corner(encoder):
+    """A stride that does not fit leaves out the last rows, and Breakout's paddle with them."""
+    screens = torch.full((5, 4, 84, 84), 100, dtype=torch.uint8)
+    for screen, (row, column) in zip(
+        screens[1:], [(0, 0), (0, -1), (-1, 0), (-1, -1)], strict=True
+    ):
+        screen[:, row, column] = 255
+    spec = EnvSpec((1, 84, 84), "uint8", 4, ("a",))
+    plain, *marked = build_network(spec, NetworkSettings(encoder=encoder)).double()(screens)
+    assert all((q_value - plain).abs() > 1e-9 for q_value in marked)

@@ -7,6 +7,7 @@ agent:
     layer_norm: false # on the dense layers
     dueling: false
     normalize_input: false # by the mean and spread of the warm-up's observations
+    still_gain: 1.0 # on what a stack's frames have in common; below 1, motion stands out
   target:
     rule: max # max or double
     period_steps: 8_000

@@ -12,6 +12,7 @@ agent:
     layer_norm: true
     dueling: true
     normalize_input: true
+    still_gain: 0.25
   target:
     period_steps: 1_600
   epsilon:

@@ -11,7 +11,7 @@ from dqn.types import EnvSpec
 # (channels, kernel, stride) of each unpadded convolution
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
-    "small": ((16, 4, 4), (32, 3, 2), (32, 3, 1)),
+    "small": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),  # at 84 pixels, no edge is left out
 }
 
 

@@ -7,20 +7,26 @@ from torch import Tensor, nn
 from dqn.types import Array, EnvSpec
 
 # Frames are mostly background, so at unit variance the few moving pixels would be very large.
-PIXEL_SPREADS = 4.0
+PIXEL_SPREADS = 2.0
 
 
 class InputScaler(nn.Module):
-    """Pixels go to 0..1. With `normalize`, a fitted mean and spread take the place of that."""
+    """Pixels go to 0..1. With `normalize`, a fitted mean and spread take the place of that.
+
+    `still_gain` multiplies what a stack's frames have in common. Below 1, a small moving ball is
+    not drowned out by a wall or a score.
+    """
 
     mean: Tensor
     scale: Tensor
     fitted: Tensor
 
-    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+    def __init__(self, spec: EnvSpec, normalize: bool, still_gain: float = 1.0) -> None:
         super().__init__()
         self.normalize = normalize
         self._is_image = spec.is_image
+        self._stack = spec.stack
+        self._still_gain = still_gain if spec.stack > 1 else 1.0
         shape = spec.observation_shape
         scale = torch.tensor(1 / 255) if spec.is_image else torch.ones(shape)
         self.register_buffer("scale", scale, persistent=normalize)
@@ -49,6 +55,12 @@ class InputScaler(nn.Module):
         return self.apply_to(observations, self.mean if self.normalize else None)
 
     def apply_to(self, values: Tensor, mean: Tensor | None) -> Tensor:
-        """Scale any part of an observation, given the same part of the mean."""
+        """Scale the same part of each frame in a stack, given that part of the mean."""
         values = values.to(self.scale.dtype)
-        return (values if mean is None else values - mean) * self.scale
+        values = (values if mean is None else values - mean) * self.scale
+        if self._still_gain == 1:
+            return values
+        frames = values.unflatten(1, (self._stack, -1))
+        damped = frames.sub(frames.sum(1, keepdim=True), alpha=(1 - self._still_gain) / self._stack)
+        result: Tensor = damped.flatten(1, 2)
+        return result

@@ -29,7 +29,7 @@ class ScalarHead(nn.Module):
 class QNetwork(nn.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
-        self.scaler = InputScaler(spec, settings.normalize_input)
+        self.scaler = InputScaler(spec, settings.normalize_input, settings.still_gain)
         self.encoder = build_encoder(spec, settings)
         self.head = ScalarHead(settings.hidden_units, spec.num_actions, settings.dueling)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
