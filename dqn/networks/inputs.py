@@ -60,7 +60,6 @@ class InputScaler(nn.Module):
         values = (values if mean is None else values - mean) * self.scale
         if self._still_gain == 1:
             return values
-        frames = values.unflatten(1, (self._stack, -1))
+        frames = torch.unflatten(values, 1, (self._stack, -1))
         damped = frames.sub(frames.sum(1, keepdim=True), alpha=(1 - self._still_gain) / self._stack)
-        result: Tensor = damped.flatten(1, 2)
-        return result
+        return damped.flatten(1, 2)
