@@ -137,10 +137,10 @@ class AgentSettings(Section):
 class RunnerSettings(Section):
     total_steps: Positive = 10_000_000
     warmup_steps: Count = 20_000
-    iteration_steps: Positive = 40_000
+    iteration_steps: Positive = 60_000
     num_envs: Annotated[Int, Field(ge=1, le=1024)] = 4
     max_minutes: PositiveFloat | None = None
-    eval_episodes: Episodes = 3
+    eval_episodes: Episodes = 2
     eval_epsilon: Fraction = 0.001
     workers: Workers = "auto"
     threads: Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"] = "auto"

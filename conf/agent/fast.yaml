@@ -39,3 +39,4 @@ runner:
   warmup_steps: 5_000
   iteration_steps: 100_000
   num_envs: 16
+  eval_episodes: 3

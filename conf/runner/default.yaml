@@ -1,10 +1,10 @@
 # A step is one agent step in one env: four frames. Counts of steps are summed over all envs.
 total_steps: 10_000_000
 warmup_steps: 20_000 # of random play before the first update
-iteration_steps: 40_000 # an iteration ends with an evaluation, a metrics flush and a checkpoint
+iteration_steps: 60_000 # an iteration ends with an evaluation, a metrics flush and a checkpoint
 num_envs: 4
 max_minutes: null # for each invocation, set-up included
-eval_episodes: 3 # whole games in each evaluation; 0 for none
+eval_episodes: 2 # whole games in each evaluation; 0 for none
 eval_epsilon: 0.001
 workers: auto # env processes; 0 steps the envs in the trainer's own
 threads: auto # the learner's CPU threads
