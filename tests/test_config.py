@@ -157,12 +157,20 @@ def test_two_runs_in_one_second_get_two_names():
     assert len({claim_timestamp_name() for _ in range(5)}) == 5
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
-def test_a_config_saved_on_windows(encoding):
+def own_experiment(text):
     Path("mine/experiment").mkdir(parents=True)
-    text = "# @package _global_\nagent:\n  gamma: 0.5\n"
-    Path("mine/experiment/own.yaml").write_text(text, encoding, newline="\r\n")
-    assert load_settings(["experiment=own"], config_dir="mine").agent.gamma == 0.5
+    Path("mine/experiment/own.yaml").write_text(text, "utf-8", newline="\r\n")
+    return load_settings(["experiment=own"], config_dir="mine")
+
+
+@pytest.mark.parametrize("before", ["", "\ufeff", "---\n", "# Größe\n"])
+def test_the_package_line_is_found(before):
+    assert own_experiment(f"{before}# @package _global_\nagent:\n  gamma: 0.5\n").agent.gamma == 0.5
+
+
+def test_a_missing_package_line_is_named():
+    with pytest.raises(ConfigError, match="# @package _global_"):
+        own_experiment("agent:\n  gamma: 0.5\n")
 
 
 def test_an_unknown_home_folder_is_a_plain_name():

@@ -1,5 +1,6 @@
 """Tells Hydra about the schema and the games, and composes configs."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from dqn.envs.catalog import find_game, single_player_games
 from dqn.settings import EvaluateSettings, Settings
 
 GROUPS = ("env", "preprocessing", "buffer", "agent", "experiment")
+PACKAGE_LINE = re.compile(r"^\ufeff?[ \t]*(#[ \t]*@package\b.*)", re.MULTILINE)
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the configs inside the package; a checkout has them beside it.
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -29,10 +31,10 @@ def register() -> None:
     for game in single_player_games():
         store.store(game, {"id": game}, group="env")
     OmegaConf.register_new_resolver("dqn.is_atari", lambda name: bool(find_game(str(name))))
-    # After a byte-order mark, as Windows editors write, Hydra would miss `# @package _global_`.
+    # Hydra would miss `# @package _global_` after a comment, a `---` or a byte-order mark.
     read_header = ConfigSource._get_header_dict
     ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-        lambda config_text: read_header(config_text.removeprefix("\ufeff"))
+        lambda config_text: read_header("\n".join(PACKAGE_LINE.findall(config_text)))
     )
 
 

@@ -27,6 +27,8 @@ def load_settings(overrides: Sequence[str] = (), config_dir: str | None = None) 
 
 def to_settings(config: DictConfig, hydra: Any) -> Settings:
     data = plain(config)
+    if "experiment" in data:
+        raise ConfigError("An experiment's file needs this first line: # @package _global_")
     choices = {group: option for group in GROUPS if (option := hydra.runtime.choices.get(group))}
     settings = parse(Settings, data | {"choices": choices})
     if settings.resume is None:
