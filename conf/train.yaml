@@ -9,6 +9,7 @@ defaults:
   - buffer: uniform
   - agent: dqn
   - env: pong
+  - optional tuning: ${env}_${agent}
   - experiment: null
   - override hydra/job_logging: none
 

@@ -10,9 +10,10 @@ from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.guards import Guards, Link
 from dqn.progress import Stopwatch
 from dqn.replay import ReplayBuffer
+from dqn.replay.rollout import rollout_batches
 from dqn.schedules import Ticker, linear
 from dqn.settings import BufferSettings
-from dqn.types import Batch, State
+from dqn.types import Array, Batch, State
 
 NORMALIZER_SAMPLES = 1_000
 STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
@@ -45,30 +46,41 @@ class Learner:
 
     def learn(self, steps: int, new_steps: int) -> None:
         """Make the updates that `new_steps` more steps call for."""
-        agent, replay, buffer = self._agent, self._replay, self._buffer
-        if replay.size < agent.settings.batch_size:
+        if self._replay.size < self._agent.settings.batch_size:
             return
-        if self._needs_fit and agent.online.scaler.needs_fit:
-            slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
-            agent.fit_normalizer(replay.gather(slots).states)
-        self._needs_fit = False
+        buffer = self._buffer
         importance = linear(
             buffer.importance_start, buffer.importance_end, buffer.importance_steps, steps
         )
+        self._fit_normalizer()
         for _ in range(self._ticker.advance(new_steps)):
-            batch, tensors = self._prefetched or self._draw(importance)
-            self._unreviewed.append((steps, batch, agent.update(tensors, steps)))
-            self._watch.lap("learning")
+            self._update(steps, *(self._prefetched or self._draw(importance)))
             self._prefetched = self._draw(importance) if buffer.prefetch else None
-            if len(self._unreviewed) >= self._review_updates:
-                self.review()
-                self._watch.lap("learning")
+            self._review_if_due()
+
+    def _fit_normalizer(self) -> None:
+        replay = self._replay
+        if self._needs_fit and self._agent.online.scaler.needs_fit:
+            slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
+            self._agent.fit_normalizer(replay.gather(slots).states)
+        self._needs_fit = False
 
     def _draw(self, importance: float) -> tuple[Batch, DeviceBatch]:
-        batch = self._replay.sample(self._agent.settings.batch_size, importance)
+        return self._send(self._replay.sample(self._agent.settings.batch_size, importance))
+
+    def _send(self, batch: Batch) -> tuple[Batch, DeviceBatch]:
         tensors = to_device(batch, self._agent.device)
         self._watch.lap("sampling")
         return batch, tensors
+
+    def _update(self, steps: int, batch: Batch, tensors: DeviceBatch) -> None:
+        self._unreviewed.append((steps, batch, self._agent.update(tensors, steps)))
+        self._watch.lap("learning")
+
+    def _review_if_due(self) -> None:
+        if len(self._unreviewed) >= self._review_updates:
+            self.review()
+            self._watch.lap("learning")
 
     def review(self) -> None:
         """Pass the results so far to the guards, the priorities and the statistics."""
@@ -116,3 +128,34 @@ class Learner:
         if state["prefetched"] and keep_batch:
             batch = Batch(**state["prefetched"])
             self._prefetched = batch, to_device(batch, self._agent.device)
+
+
+class RolloutLearner(Learner):
+    """Saves up its updates until the ring holds only new steps, and then makes them all."""
+
+    _waited = 0  # steps
+
+    def learn(self, steps: int, new_steps: int) -> None:
+        ring, batch_size = self._replay, self._agent.settings.batch_size
+        self._waited += new_steps
+        if self._waited < ring.capacity or ring.size < batch_size:
+            return
+        due, self._waited = self._ticker.advance(ring.capacity), 0
+        self._fit_normalizer()
+        batches = rollout_batches(ring, self._best_values, self._buffer.trace_lambda, batch_size)
+        for _ in range(due):
+            self._update(steps, *self._send(next(batches)))
+            self._review_if_due()
+
+    def _best_values(self, observations: Array) -> Array:
+        self._watch.lap("sampling")
+        values: Array = self._agent.online.q_values(observations).max(axis=1)
+        self._watch.lap("learning")
+        return values
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"waited": self._waited}
+
+    def load_state_dict(self, state: State, keep_batch: bool = True) -> None:
+        super().load_state_dict(state, keep_batch)
+        self._waited = state["waited"] if keep_batch else 0

@@ -37,8 +37,15 @@ class Reporter:
     def recent_score(self) -> float | None:
         return fmean(self._recent) if self._recent else None
 
-    def stepped(self, start: int, steps: int, seconds: float, episodes: list[Episode]) -> None:
-        """A vector step took the run from step `start` on by `steps`."""
+    def stepped(
+        self,
+        start: int,
+        steps: int,
+        seconds: float,
+        episodes: list[Episode],
+        term_totals: Mapping[int, Mapping[str, float]],
+    ) -> None:
+        """A vector step took the run from step `start` on by `steps`. The totals are by env."""
         self._seconds += seconds
         self._window_steps += steps
         self._window_seconds += seconds
@@ -46,6 +53,8 @@ class Reporter:
             step = start + episode.env + 1  # each env's step has a number of its own
             self._episode_log.write("train", step, self._watch.seconds, [episode])
             self._write(step, {"Episode/Score": episode.score, "Episode/Length": episode.length})
+            if totals := term_totals.get(episode.env):
+                self._write(step, {f"Reward/{name}": total for name, total in totals.items()})
             self._recent.append(episode.score)
             self._games += 1
             self._score_sum += episode.score

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from dqn.agent import Agent
+from dqn.agent.exploration import epsilon_at
 from dqn.envs import VectorEnv
 from dqn.evaluation import Evaluator, mean_score
 from dqn.guards import Guards
@@ -14,7 +15,8 @@ from dqn.learner import Learner
 from dqn.progress import Progress, Stopwatch
 from dqn.replay import ReplayBuffer
 from dqn.reporter import Reporter
-from dqn.schedules import Stream, derive_seed, linear
+from dqn.rewards import RewardTerms
+from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
 from dqn.types import Episode, State, VectorStep
 
@@ -43,6 +45,7 @@ class Runner:
     guards: Guards
     reporter: Reporter
     watch: Stopwatch
+    rewards: RewardTerms
     progress: Progress = field(default_factory=Progress)
 
     def run(self, supervisor: Supervisor) -> str:
@@ -67,16 +70,20 @@ class Runner:
         """Act, learn while the envs step, and store what they return."""
         progress, count = self.progress, self.envs.num_envs
         started, learning = time.monotonic(), not self.warming_up
-        actions = self.agent.act(self.envs.observations, self.epsilon)
+        observations = self.envs.observations
+        actions = self.agent.act(observations, self.epsilon)
         self.envs.send(actions)
         self.watch.lap("acting")
         if learning:
             self.learner.learn(progress.steps, count)
         step = self.envs.receive()
         self.watch.lap("emulator")
-        self.replay.add(actions, step)
+        terms = self.rewards.apply(
+            observations, actions, step, self.envs.observations, progress.steps
+        )
+        self.replay.add(actions, step, terms)
         seconds = time.monotonic() - started
-        self.reporter.stepped(progress.steps, count, seconds, step.episodes)
+        self.reporter.stepped(progress.steps, count, seconds, step.episodes, self.rewards.finished)
         progress.steps += count
         progress.learning_steps += count * learning
         progress.learning_seconds += seconds * learning
@@ -91,11 +98,10 @@ class Runner:
 
     @property
     def epsilon(self) -> float:
-        since_warmup = self.progress.steps - self.settings.runner.warmup_steps
-        if since_warmup < 0 and self.settings.warm_start is None:
+        steps, warmup = self.progress.steps, self.settings.runner.warmup_steps
+        if steps < warmup and self.settings.warm_start is None:
             return 1.0
-        schedule = self.settings.agent.epsilon
-        return linear(schedule.start, schedule.end, schedule.decay_steps, since_warmup)
+        return epsilon_at(self.settings.agent, steps, warmup)
 
     def start(self) -> None:
         first = self.envs.reset()
@@ -137,6 +143,7 @@ class Runner:
             "Replay/Fill": self.replay.size / self.replay.capacity,
             "Replay/Megabytes": self.replay.nbytes / 1e6,
         }
+        values |= {f"RewardWeight/{term.name}": term.weight(steps) for term in self.rewards.terms}
         self.reporter.frequent(steps, values)
         self.reporter.guard_counts(steps, self.guards.counts)
 
@@ -144,17 +151,18 @@ class Runner:
         """With the replay's journals, all that the rest of the run depends on."""
         self.learner.review()
         self.learner.check_weights(self.progress.steps)
-        parts = ("envs", "replay", "agent", "learner", "guards", "reporter", "watch")
+        parts = ("envs", "replay", "agent", "learner", "guards", "reporter", "watch", "rewards")
         state = {name: getattr(self, name).state_dict() for name in parts}
         return state | {"progress": asdict(self.progress)}
 
     def load_state_dict(self, state: State, replay_lost: bool = False) -> list[int]:
         """Call once the journals are loaded. Returns the envs that could not be restored."""
         self.progress = Progress(**state["progress"])
-        for name in ("agent", "guards", "reporter", "watch"):
+        for name in ("agent", "guards", "reporter", "watch", "rewards"):
             getattr(self, name).load_state_dict(state[name])
         self.learner.load_state_dict(state["learner"], keep_batch=not replay_lost)
         restarted = self.envs.load_state_dict(state["envs"])
+        self.rewards.restart(restarted)
         if replay_lost:
             self.progress.fill_start = self.progress.steps
             self.replay.start(self.envs.stacks)

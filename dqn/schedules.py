@@ -1,5 +1,6 @@
 """Schedules, periods and random streams: all that follows from the counters and the seed."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -11,6 +12,17 @@ def linear(start: float, end: float, duration: int, step: int) -> float:
     if step >= duration:
         return end
     return start + (end - start) * step / duration if step > 0 else start
+
+
+def scheduled(shape: str, start: float, end: float, duration: int, step: int) -> float:
+    """`exponential` never arrives: `duration` is its time constant."""
+    if shape == "linear" or duration == 0:
+        return linear(start, end, duration, step)
+    if shape == "cosine":
+        left = (1 + math.cos(math.pi * linear(0, 1, duration, step))) / 2
+    else:
+        left = math.exp(-max(0, step) / duration)
+    return end + (start - end) * left
 
 
 @dataclass
@@ -37,6 +49,7 @@ class Stream(IntEnum):
     REPLAY = 3
     WEIGHTS = 4
     EVALUATION = 5
+    NOISE = 6
 
 
 def derive_seed(seed: int, *path: int) -> int:

@@ -6,6 +6,7 @@ them (`dqn_zoo/atari_data.py`).
 
 import csv
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -13,13 +14,20 @@ import numpy as np
 BOOTSTRAP_SAMPLES = 5_000
 
 
+@cache
+def reference_scores() -> dict[str, tuple[float, float]]:
+    """The random and the human score, by ROM id."""
+    table = files("dqn").joinpath("atari_scores.csv").read_text(encoding="utf-8")
+    rows = csv.DictReader(table.splitlines())
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
+
+
 def human_normalized(game: str, score: float) -> float | None:
     """0 is random play and 1 the human's score. None for a game without those."""
-    table = files("dqn").joinpath("atari_scores.csv").read_text(encoding="utf-8")
-    for row in csv.DictReader(table.splitlines()):
-        if row["game"] == game:
-            return (score - float(row["random"])) / (float(row["human"]) - float(row["random"]))
-    return None
+    if game not in reference_scores():
+        return None
+    random, human = reference_scores()[game]
+    return (score - random) / (human - random)
 
 
 def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:

@@ -28,7 +28,7 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
         raise ConfigError("Say what to evaluate: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
     path = find_policy(settings.checkpoint, "checkpoint")
     policy, device = Policy.load(path), choose_device(settings.device)
-    require_trust(settings.trust, path, policy.env)
+    require_trust(settings.trust, path, policy.env, agent=policy.network)
     allow_local_imports(policy.env)
     spec = describe_env(policy.env, policy.preprocessing)
     if spec != policy.spec:

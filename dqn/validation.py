@@ -43,5 +43,8 @@ def _describe(schema: type[Section], problem: ErrorDetails) -> tuple[str, str]:
     key = ".".join(parts) or "config"
     if problem["type"] == "extra_forbidden":
         return key, unknown_key(schema, key)
+    if problem["type"] == "missing":
+        return key, f"{key} is missing. Add +{key}=..."
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return key, f"{key}={problem['input']}: {reason.replace('tuple', 'list, such as [a,b]')}."
+    reason = reason.replace("tuple", "list, such as [a,b]")
+    return key, f"{key}={problem['input']}: {reason}{'' if reason.endswith(('.', '?')) else '.'}"

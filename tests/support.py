@@ -47,6 +47,8 @@ SMALL = [
 ]
 CARTPOLE = ["env=cartpole", *SMALL]
 
+FAMILY = "dqn double dueling per c51 qr iqn mdqn rainbow der drq pqn btr".split()  # noqa: SIM905
+
 
 def atari(game):
     return [f"env={game}", "agent=fast", *SMALL, "preprocessing.max_episode_frames=500"]

@@ -20,7 +20,10 @@ VECTOR = EnvSpec((2,), "float32", 1, ("a", "b"))
 def table_agent(**settings):
     """With one-hot states, Q(s, a) = weight[a][s] + bias[a]."""
     network = build_network(VECTOR, NetworkSettings(hidden_units=2))
-    network.encoder = nn.Sequential(nn.Identity())
+    network.encoder = nn.Identity()
+    network.head.hidden.dense.weight.data = torch.eye(2)
+    network.head.hidden.dense.bias.data.zero_()
+    network.head.hidden.requires_grad_(False)
     optimizer = {"learning_rate": 0.1, "eps": 1.0} | settings.pop("optimizer", {})
     agent = Agent(network, AgentSettings(optimizer=optimizer, **settings), seed=0)
     for net, table in ((agent.online, [[1, 2], [3, 0]]), (agent.target, [[4, 1], [2, 6]])):

@@ -73,7 +73,25 @@ def test_a_name_stays_text(name):
         ("agent.batch_size=1e6", "65536"),
         ("preprocessing.size=9000", "512"),
         ("agent.gamma=nan", "agent.gamma=nan"),
-        ("agent.loss=l1", "'huber' or 'mse'"),
+        ("agent.loss=l1", "'huber', 'mse' or 'half_mse'"),
+        ("agent.network.head=C51", "Did you mean c51?"),
+        ("agent.network.head=no.Such", "cannot use no.Such"),
+        ("agent=pqn agent.n_step=3", "a lambda-return already blends"),
+        ("agent=double buffer=rollout", "no target network"),
+        ("agent=c51 buffer=rollout", "no distribution"),
+        ("agent=pqn runner.num_envs=2", "larger than a rollout"),
+        ("agent=qr agent.loss=mse", "a loss of its own"),
+        ("agent=c51 agent.network.c51.low=10", "not below"),
+        ("agent=drq env=gym env.id=Acrobot-v1", "is for images"),
+        ("agent.epsilon.start=0 agent.epsilon.end=0", "never explores"),
+        ("+agent.network.head_options.x=1", "for your own head"),
+        ("agent.target.options.x=1", "+agent.target.options.x"),
+        ("agent=btr experiment=atari100k", "runner.warmup_steps=200000 does not fit"),
+        ("agent.rewards.life_penalty.weight=-1", "would reward it"),
+        ("agent.rewards.life_penalty.final_weight=1", "both final_weight and decay_steps"),
+        ("agent.rewards.shaping.weight=2", "needs a potential"),
+        ("+agent.rewards.custom.x.weight=2", "agent.rewards.custom.x.function is missing"),
+        ("env=atari57", "add -m"),
         ("agent.batch_size=64 runner.warmup_steps=63", "runner.warmup_steps=63"),
         ("buffer.capacity=31", "buffer.capacity=31"),
         ("preprocessing.crop.bottom=211", "preprocessing.crop.bottom=211"),
@@ -104,7 +122,11 @@ def test_bad_settings_are_refused_by_key_before_anything_is_written(typed, messa
 
 @pytest.mark.parametrize(
     "option",
-    [f"{p.parent.name}={p.stem}" for p in sorted(CONF_DIR.glob("*/*.yaml")) if p.stem != "gym"],
+    [
+        f"{p.parent.name}={p.stem}"
+        for p in sorted(CONF_DIR.glob("*/*.yaml"))
+        if p.stem != "gym" and p.parent.name != "tuning"
+    ],
 )
 def test_every_config_file_builds(option):
     assert make_plan(load_settings([option, "buffer.capacity=1000"])).spec.num_actions > 1

@@ -10,7 +10,7 @@ from dqn.agent.transfer import to_device
 from dqn.replay import ReplayBuffer
 
 from batches import assert_follows, pixel_agent, pixel_batch
-from support import CARTPOLE, assert_same_run, run
+from support import CARTPOLE, FAMILY, assert_same_run, run
 
 
 class Recorder(TorchDispatchMode):
@@ -25,7 +25,9 @@ class Recorder(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("overrides", [["agent=dqn"], ["agent=fast", "agent.target.rule=double"]])
+@pytest.mark.parametrize(
+    "overrides", [[f"agent={name}"] for name in (*FAMILY, "fast")] + [["experiment=nature"]]
+)
 def test_an_update_stays_on_the_device(overrides):
     """A meta tensor has no value, so anything that would wait for one raises."""
     agent = pixel_agent(*overrides, "agent.target.period_steps=4", device="meta")
@@ -52,6 +54,19 @@ def test_the_update_compiles_once_as_one_graph(monkeypatch, caplog):
     compile_with(backend, monkeypatch)
     overrides = ["agent=fast", "agent.target.rule=double", "agent.target.period_steps=32"]
     assert_follows(pixel_agent(*overrides, compiled=True), pixel_agent(*overrides), 1e-4)
+    assert len(graphs) == 1
+    assert "uncompiled" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["btr", *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILY[:-1])]
+)
+def test_each_agents_update_is_one_graph(name, monkeypatch, caplog):
+    graphs = []
+    compile_with(lambda graph, inputs: graphs.append(graph) or graph, monkeypatch)
+    agent = pixel_agent(f"agent={name}", compiled=True)
+    for _ in range(2):
+        assert agent.update(pixel_batch(np.random.default_rng(0))).loss.isfinite()
     assert len(graphs) == 1
     assert "uncompiled" not in caplog.text
 
@@ -83,7 +98,7 @@ def test_the_formula_for_mps_equals_the_fused_optimizer():
 def test_bfloat16_is_near_float32_and_stays_inside_the_encoder():
     agent, kinds = pixel_agent("agent.precision=bfloat16"), set()
     for name, part in (("encoder", agent.online.encoder), ("head", agent.online.head)):
-        part.register_forward_hook(lambda _, __, out, name=name: kinds.add((name, out.dtype)))
+        part.register_forward_hook(lambda _, __, out, name=name: kinds.add((name, out[0].dtype)))
     assert_follows(agent, pixel_agent(), 0.02)
     assert kinds == {("encoder", torch.bfloat16), ("head", torch.float32)}
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dqn.agent import Agent, losses
+from dqn.agent import Agent
 from dqn.archive import read_archive
 from dqn.envs import make_game
 from dqn.guards import GuardError
 from dqn.learner import Learner
+from dqn.networks import losses
 from dqn.replay import ReplayBuffer
 from dqn.settings import flatten
 from dqn.training import build

@@ -1,5 +1,6 @@
 """The real loop against a naive list of whole transitions, and its counts."""
 
+import copy
 from typing import ClassVar
 
 import numpy as np
@@ -83,6 +84,14 @@ class CodedGame:
         pass
 
 
+def play_coded_games(monkeypatch, spec, longest):
+    monkeypatch.setattr(CodedGame, "made", [])
+    monkeypatch.setattr(checks, "describe_env", lambda *_: spec)
+    monkeypatch.setattr(
+        "dqn.training.envs.make_game", lambda env, _, seed: CodedGame(spec, seed, longest)
+    )
+
+
 def decode(observation):
     (env, high), (low, step) = observation[-1].tolist()
     return CodedGame.made[env - 1], high * 256 + low, step
@@ -97,11 +106,7 @@ def test_every_batch_equals_a_naive_reference(seed, monkeypatch):
     )
     zeros, clip, lives, prioritized = (rng.random(4) < 0.5).tolist()
     spec = EnvSpec((1, 2, 2), "uint8", stack, ("a", "b", "c"), zeros)
-    monkeypatch.setattr(CodedGame, "made", [])
-    monkeypatch.setattr(checks, "describe_env", lambda *_: spec)
-    monkeypatch.setattr(
-        "dqn.training.envs.make_game", lambda env, _, seed: CodedGame(spec, seed, longest)
-    )
+    play_coded_games(monkeypatch, spec, longest)
     update, act, seen = Agent.update, Agent.act, set()
     drawn = []
     monkeypatch.setattr(learner, "to_device", lambda b, d: drawn.append(b) or to_device(b, d))
@@ -202,3 +207,44 @@ def test_other_gymnasium_envs_train(overrides):
 def test_cartpole_is_learned():
     result = run("env=cartpole", "device=cpu", "runner.total_steps=20000")
     assert result["best_score"] >= 475  # Gymnasium's threshold; random play gets 22
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lambda_returns_equal_the_weighted_sum_of_n_step_returns(seed, monkeypatch):
+    envs, length, lives, trace = [1, 3, 8, 2][seed], 12, bool(seed % 2), 0.6
+    spec = EnvSpec((1, 2, 2), "uint8", 2, ("a", "b", "c"))
+    play_coded_games(monkeypatch, spec, longest=9)
+    update, seen, values = Agent.update, [], []
+    monkeypatch.setattr(Agent, "act", lambda _, states, e: np.arange(len(states)) % 3)
+
+    def learn(self, *steps):  # the envs have not taken the step that is under way
+        values[:] = [copy.deepcopy(self._agent.online)]
+        original(self, *steps)
+
+    def checked_update(agent, batch, step):
+        for state, found in zip(batch.states.numpy(), batch.rewards, strict=True):
+            game, episode, start = decode(state)
+            seen.append((game.number, episode, start))
+            longest = len(game.episodes[episode]) - 1 - start
+            returns = []
+            for n in range(1, longest + 1):
+                window = game.transition(episode, start, n, 0.5, False, lives)
+                value = values[0].q_values(window["next_states"][None]).max()
+                returns.append(window["rewards"] + window["discounts"] * value)
+            shares = [(1 - trace) * trace**n for n in range(longest - 1)] + [trace ** (longest - 1)]
+            assert found.item() == pytest.approx(np.dot(shares, returns), abs=1e-5)
+        assert not batch.discounts.any()
+        return update(agent, batch, step)
+
+    original = learner.RolloutLearner.learn
+    monkeypatch.setattr(learner.RolloutLearner, "learn", learn)
+    monkeypatch.setattr(Agent, "update", checked_update)
+    run(
+        *CARTPOLE,
+        *("agent=pqn", "runner.eval_episodes=0", "agent.gamma=0.5", "agent.batch_size=4"),
+        *(f"runner.num_envs={envs}", f"buffer.rollout_steps={length}", "agent.steps_per_update=4"),
+        *(f"buffer.trace_lambda={trace}", f"agent.life_loss_terminal={lives}"),
+        *("preprocessing.clip_rewards=false", "agent.network.normalize_input=false"),
+        "buffer.compress=false",
+    )
+    assert len(seen) == len(set(seen)) > 350  # one pass: each step once

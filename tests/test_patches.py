@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dqn.envs import VectorEnv, describe_env, make_game
-from dqn.networks import build_network, patches
+from dqn.networks import Use, build_network, patches
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
 from dqn.types import EnvSpec
 
@@ -17,11 +17,11 @@ NETWORKS = pytest.mark.parametrize(
 )
 
 
-def assert_equals_the_plain_path(observations, encoder, extras, tuned=True, stack=4):
+def assert_equals_the_plain_path(observations, encoder, extras, tuned=True, stack=4, **more):
     count, channels, size, _ = observations.shape
     spec = EnvSpec((channels // stack, size, size), "uint8", stack, tuple("abcd"))
-    options = dict.fromkeys(("layer_norm", "dueling", "normalize_input"), extras)
-    options["still_gain"] = 0.25 if extras else 1
+    options = dict.fromkeys(("layer_norm", "dueling", "shared_hidden", "normalize_input"), extras)
+    options |= {"still_gain": 0.25 if extras else 1} | more
     network = build_network(spec, NetworkSettings(encoder=encoder, hidden_units=32, **options))
     values = observations / 255
     if extras:
@@ -31,17 +31,17 @@ def assert_equals_the_plain_path(observations, encoder, extras, tuned=True, stac
         still = frames.mean(1, keepdims=True)
         values = (frames - still + 0.25 * still).reshape(observations.shape)
     plain = copy.deepcopy(network).double()
-    features = plain.encoder(torch.from_numpy(values))
+    features = plain.head.hidden(plain.encoder(torch.from_numpy(values)), Use.GREEDY)
     expected = plain.head.actions(features)
     if extras:
         expected = plain.head.value(features) + expected - expected.mean(1, keepdim=True)
     pixels = torch.from_numpy(observations)
-    assert patches.fits_patches(pixels, network.encoder) == tuned
+    assert patches.fits_patches(pixels, network.encoder, network.scaler) == tuned
     np.testing.assert_allclose(network(pixels).detach(), expected.detach(), atol=1e-5)
 
     # Both in float64: in float32, rounding flips the odd ReLU, and its whole gradient with it.
     network.double()(pixels).square().sum().backward()
-    plain.head(plain.encoder(plain.scaler(pixels))).square().sum().backward()
+    plain(pixels.double()).square().sum().backward()
     for ours, theirs in zip(network.parameters(), plain.parameters(), strict=True):
         np.testing.assert_allclose(ours.grad, theirs.grad, atol=1e-10)
 
@@ -83,6 +83,13 @@ def test_one_sprite_in_other_places_and_frames(encoder, extras):
     for screen in screens:
         screen[rng.integers(4, size=2), *rng.integers(36, 48, size=(2, 2))] = 128
     assert_equals_the_plain_path(screens, encoder, extras)
+
+
+@NETWORKS
+@pytest.mark.parametrize("more", [{"padding": "same"}, {"conv_layer_norm": True}])
+def test_padding_and_layer_norm(encoder, extras, more):
+    centred_padding = extras and encoder == "nature" and "padding" in more
+    assert_equals_the_plain_path(played("breakout"), encoder, extras, not centred_padding, **more)
 
 
 def test_keys_that_share_a_bucket_stay_apart():

@@ -53,3 +53,31 @@ class Toy(gymnasium.Env):
 
 
 gymnasium.register("Toy-v0", Toy)
+
+
+class Corridor(gymnasium.Env):
+    """Three rooms. Action 0 leaves with 0.2; action 1 goes on, and out of the last room pays 1."""
+
+    def __init__(self, image=False):
+        self.action_space, self.image = spaces.Discrete(2), image
+        self.observation_space = (
+            spaces.Box(0, 255, (36, 36), np.uint8) if image else spaces.Box(0, 1, (3,), np.float32)
+        )
+
+    def observe(self, room):
+        one_hot = np.eye(3, dtype=np.float32)[room]
+        return np.uint8(255 * one_hot).repeat(12 * 36).reshape(36, 36) if self.image else one_hot
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room = int(self.np_random.integers(3))
+        return self.observe(self.room), {}
+
+    def step(self, action):
+        if action == 0 or self.room == 2:
+            return self.observe(self.room), 1.0 if action else 0.2, True, False, {}
+        self.room += 1
+        return self.observe(self.room), 0.0, False, False, {}
+
+
+gymnasium.register("Corridor-v0", Corridor)

@@ -11,6 +11,7 @@ agent:
     hidden_units: 256
     layer_norm: true
     dueling: true
+    shared_hidden: true
     normalize_input: true
     still_gain: 0.25
   target:

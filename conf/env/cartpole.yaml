@@ -9,11 +9,14 @@ agent:
     hidden_units: 128
     layer_norm: true
     normalize_input: true
+    c51: {low: 0, high: 100}
+    quantiles: 32
+    iqn: {samples: 8, target_samples: 8, acting_samples: 8}
   target:
-    rule: double
     period_steps: 256
   epsilon:
     end: 0.05
+    schedule: linear
     decay_steps: 8_000
   optimizer:
     learning_rate: 1e-3
@@ -21,8 +24,8 @@ agent:
     decay_steps: 60_000
     eps: 1e-6
     max_gradient_norm: 10
+  augmentation: {shift_pixels: 0, intensity: 0}
   gamma: 0.99
-  n_step: 5
   batch_size: 128
   steps_per_update: 4
   policy_average_updates: 200

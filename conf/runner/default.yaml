@@ -1,6 +1,7 @@
 # A step is one agent step in one env: four frames. Counts of steps are summed over all envs.
 total_steps: 10_000_000
 warmup_steps: 20_000 # of random play before the first update
+must_learn: false # refuse a budget that ends within the warm-up
 iteration_steps: 60_000 # an iteration ends with an evaluation, a metrics flush and a checkpoint
 num_envs: 4
 max_minutes: null # for each invocation, set-up included

@@ -1,6 +1,8 @@
 """The networks, their optimiser, and how they follow each other."""
 
 import copy
+from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,11 +10,13 @@ from torch import Tensor
 
 from dqn.agent.compiled import CompiledUpdate
 from dqn.agent.exploration import epsilon_greedy
-from dqn.agent.optimizer import Adam
+from dqn.agent.optimizer import Optimizer
+from dqn.agent.targets import build_rule
 from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.agent.update import Update, UpdateResult
-from dqn.networks import QNetwork
-from dqn.schedules import Ticker, linear
+from dqn.devices import seeded
+from dqn.networks import QNetwork, Use
+from dqn.schedules import Stream, Ticker, derive_seed, linear, scheduled
 from dqn.settings import AgentSettings
 from dqn.types import Array, Batch, State
 
@@ -25,60 +29,100 @@ class Agent:
         seed: int,
         device: torch.device | str = "cpu",
         compiled: bool = False,
+        bootstraps: bool = True,
     ) -> None:
+        """Unless it `bootstraps`, it has no target network, and learns from whole returns."""
         self.settings = settings
         self.device = torch.device(device)
         self.online = network.to(self.device)
-        self.target = copy.deepcopy(self.online).requires_grad_(False)
-        averaged = settings.policy_average_updates > 1
-        self.policy = copy.deepcopy(self.target) if averaged else self.online
+        self.target = self._follower() if bootstraps else None
+        self.policy = self._follower() if settings.policy_average_updates > 1 else self.online
         """What is evaluated and stored: the online network, or a running average of it."""
-        self.optimizer = Adam(self.online, settings.optimizer.eps)
-        update = Update(self.online, self.target, self.optimizer, settings)
+        self.optimizer = Optimizer(self.online, settings.optimizer)
+        rule = build_rule(settings.target)
+        update = Update(self.online, self.target, rule, self.optimizer, settings)
         self._update = CompiledUpdate(update, self.device) if compiled else update
         self.updates = self.target_syncs = 0
         self._target_ticker = Ticker(settings.target.period_steps)
         self._rng = np.random.default_rng(seed)
+        self._noise_seeds = np.random.default_rng(derive_seed(seed, Stream.NOISE))
+        # The user's own layers may have modes and statistics, as dropout and batch norm do.
+        self._has_modes = bool(settings.network.plugins)
+        stored = self.online.state_dict()
+        self._statistics = [
+            name
+            for name, _ in self.online.named_buffers()
+            if name in stored and not name.startswith("scaler.")
+        ]
 
     def act(self, observations: Array, epsilon: float) -> Array:
-        actions = self.online.head.actions.out_features
-        return epsilon_greedy(self.online.greedy_actions, observations, actions, epsilon, self._rng)
+        choose = partial(self.online.greedy_actions, use=Use.EXPLORE)
+        with self._own_noise():
+            return epsilon_greedy(
+                choose, observations, self.online.head.num_actions, epsilon, self._rng
+            )
 
     def fit_normalizer(self, observations: Array) -> None:
         for network in self._networks().values():
             network.scaler.fit(observations)
 
     def learning_rate(self, step: int) -> float:
-        settings = self.settings.optimizer
-        decay = linear(1.0, settings.final_learning_rate_fraction, settings.decay_steps, step)
-        return settings.learning_rate * decay
+        own = self.settings.optimizer
+        decay = scheduled(
+            own.schedule, 1.0, own.final_learning_rate_fraction, own.decay_steps, step
+        )
+        return own.learning_rate * decay * linear(0.0, 1.0, own.ramp_updates, self.updates + 1)
 
     def update(self, batch: Batch | DeviceBatch, step: int = 0) -> UpdateResult:
         """One gradient step, left out if a target, the loss or the gradient is not finite."""
         tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
-        result, skip = self._update(tensors, self.learning_rate(step))
+        if self._has_modes:
+            self.online.train()
+        with self._own_noise():
+            result, skip = self._update(tensors, self.learning_rate(step))
+        if self._has_modes:
+            self.online.eval()
         self._follow_online(skip)
         return result
+
+    def _own_noise(self) -> AbstractContextManager[None]:
+        return seeded(self.device, int(self._noise_seeds.integers(2**63)))
+
+    def _follower(self) -> QNetwork:
+        return copy.deepcopy(self.online).requires_grad_(False)
 
     @torch.no_grad()
     def _follow_online(self, skip: Tensor) -> None:
         settings = self.settings
         self.updates += 1
-        # Timed by the steps that an update stands for, so the env count cannot shift a copy.
-        for _ in range(self._target_ticker.advance(settings.steps_per_update)):
-            self._blend(self.target, settings.target.tau, skip)
-            self.target_syncs += 1
+        self.online.track_spectral_norms()
+        if self.target is not None:
+            # Timed by the steps that an update stands for, so the env count cannot shift a copy.
+            for _ in range(self._target_ticker.advance(settings.steps_per_update)):
+                self._blend(self.target, settings.target.tau, skip)
+                self.target_syncs += 1
         if self.policy is not self.online:
             self._blend(self.policy, 1 / min(self.updates, settings.policy_average_updates), skip)
 
     def _blend(self, network: QNetwork, rate: float, skip: Tensor) -> None:
         weight = rate * ~skip
-        for own, online in zip(network.parameters(), self.optimizer.parameters, strict=True):
-            own.copy_(online) if rate == 1 else own.lerp_(online, weight)
+        pairs: list[tuple[Tensor, Tensor]] = [
+            *zip(network.parameters(), self.online.parameters(), strict=True),
+            *(
+                (network.get_buffer(name), self.online.get_buffer(name))
+                for name in self._statistics
+            ),
+        ]
+        for own, online in pairs:
+            whole = rate == 1 or not own.is_floating_point()
+            own.copy_(online) if whole else own.lerp_(online, weight)
+        if rate < 1:
+            network.track_spectral_norms()
 
     def _networks(self) -> dict[str, QNetwork]:
-        networks = {"online": self.online, "target": self.target}
-        return networks if self.policy is self.online else networks | {"policy": self.policy}
+        others = {"target": self.target, "policy": self.policy}
+        own = {name: n for name, n in others.items() if n is not None and n is not self.online}
+        return {"online": self.online} | own
 
     def is_finite(self) -> bool:
         """Whether all weights and all of the optimiser's state are."""
@@ -99,6 +143,7 @@ class Agent:
             "target_syncs": self.target_syncs,
             "target_ticker": self._target_ticker.carried,
             "rng": self._rng.bit_generator.state,
+            "noise_rng": self._noise_seeds.bit_generator.state,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -108,3 +153,4 @@ class Agent:
         self.updates, self.target_syncs = state["updates"], state["target_syncs"]
         self._target_ticker.restore(state["target_ticker"])
         self._rng.bit_generator.state = state["rng"]
+        self._noise_seeds.bit_generator.state = state["noise_rng"]

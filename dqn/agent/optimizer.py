@@ -1,18 +1,70 @@
-"""Torch's fused Adam, with its state named by parameter so that it can be stored and remapped."""
+"""The optimisers, with their state named by parameter so that it can be stored and remapped."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from dqn.settings import OptimizerSettings
 from dqn.types import State
 
 BETA1, BETA2 = 0.9, 0.999
+RMSPROP_DECAY = 0.95
 
 
-class Adam:
-    def __init__(self, network: nn.Module, eps: float) -> None:
-        self._eps = eps
-        named = dict(network.named_parameters())
+def _unbiased(beta: float, steps: Tensor) -> Tensor:
+    """1 - beta ** steps, which float32 could not get from that form."""
+    return -torch.expm1(steps * math.log(beta))
+
+
+def adam_direction(gradient: Tensor, mean: Tensor, square: Tensor, t: Tensor, eps: float) -> Tensor:
+    return mean / _unbiased(BETA1, t) / (square / _unbiased(BETA2, t)).sqrt_().add_(eps)
+
+
+def radam_direction(
+    gradient: Tensor, mean: Tensor, square: Tensor, t: Tensor, eps: float
+) -> Tensor:
+    """Liu et al., 2020, in torch's form: plain momentum until the variance can be estimated."""
+    longest, unbiased = 2 / (1 - BETA2) - 1, _unbiased(BETA2, t)
+    length = longest - 2 * t * (1 - unbiased) / unbiased
+    ratio = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+    scale = (ratio * unbiased).sqrt() / square.sqrt().add_(eps)
+    return torch.where(length > 5, scale, 1.0).mul_(mean).div_(_unbiased(BETA1, t))
+
+
+def rmsprop_direction(
+    gradient: Tensor, mean: Tensor, square: Tensor, t: Tensor, eps: float
+) -> Tensor:
+    """Mnih et al., 2015: centred, with epsilon inside the root, and no momentum."""
+    variance = torch.addcmul(square, mean, mean, value=-1).relu_()
+    return variance.add_(eps).rsqrt_().mul_(gradient)
+
+
+class Method(NamedTuple):
+    mean_decay: float
+    square_decay: float
+    direction: Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
+
+
+METHODS = {
+    "adam": Method(BETA1, BETA2, adam_direction),
+    "adamw": Method(BETA1, BETA2, adam_direction),
+    "radam": Method(BETA1, BETA2, radam_direction),
+    "rmsprop": Method(RMSPROP_DECAY, RMSPROP_DECAY, rmsprop_direction),
+}
+
+
+class Optimizer:
+    def __init__(self, network: nn.Module, settings: OptimizerSettings) -> None:
+        self._eps = settings.eps
+        self._method = METHODS[settings.name]
+        self._weight_decay = settings.weight_decay if settings.name == "adamw" else 0.0
+        self._fusable = self._method.direction is adam_direction
+        named = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        self.names = list(named)
         self.parameters: list[Tensor] = list(named.values())
         self._state = {
             "mean": {name: torch.zeros_like(p) for name, p in named.items()},
@@ -33,9 +85,10 @@ class Adam:
     ) -> None:
         """Apply `gradients / divisor`, unless `skip`. The device decides, so nothing waits."""
         # The compiler fuses the formula by itself, and the kernel for MPS cannot skip or divide.
-        by_formula = torch.compiler.is_compiling() or skip.device.type == "mps"
-        step = self.step_by_formula if by_formula else self._step_fused
-        step(gradients, learning_rate, divisor, skip)
+        fused = self._fusable and not torch.compiler.is_compiling() and skip.device.type != "mps"
+        (self._step_fused if fused else self.step_by_formula)(
+            gradients, learning_rate, divisor, skip
+        )
 
     def step_by_formula(
         self,
@@ -44,17 +97,20 @@ class Adam:
         divisor: Tensor | None,
         skip: Tensor,
     ) -> None:
+        method, taken = self._method, (~skip).float()  # a skipped step has every rate at 0
+        rate = learning_rate * taken
         states = (part.values() for part in self._state.values())
-        for gradient, *old in zip(gradients, self.parameters, *states, strict=True):
-            weight, mean, square, steps = old
-            scaled = gradient if divisor is None else gradient / divisor
-            steps = steps + 1
-            mean = BETA1 * mean + (1 - BETA1) * scaled
-            square = BETA2 * square + (1 - BETA2) * scaled * scaled
-            spread = (square / (1 - BETA2**steps)).sqrt() + self._eps
-            weight = weight - learning_rate * mean / (1 - BETA1**steps) / spread
-            for tensor, new in zip(old, (weight, mean, square, steps), strict=True):
-                tensor.copy_(torch.where(skip, tensor, new))
+        for raw, weight, mean, square, steps in zip(
+            gradients, self.parameters, *states, strict=True
+        ):
+            gradient = (raw if divisor is None else raw / divisor).masked_fill(skip, 0.0)
+            steps.add_(taken)
+            mean.lerp_(gradient, (1 - method.mean_decay) * taken)
+            square.lerp_(gradient * gradient, (1 - method.square_decay) * taken)
+            if self._weight_decay:
+                weight.mul_(1 - rate * self._weight_decay)
+            direction = method.direction(gradient, mean, square, steps.clamp(min=1), self._eps)
+            weight.addcmul_(direction, rate, value=-1)
 
     def _step_fused(
         self,
@@ -83,7 +139,8 @@ class Adam:
             beta1=BETA1,
             beta2=BETA2,
             lr=learning_rate,
-            weight_decay=0.0,
+            weight_decay=self._weight_decay,
+            decoupled_weight_decay=True,
             eps=self._eps,
             maximize=False,
         )

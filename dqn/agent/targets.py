@@ -1,21 +1,64 @@
-"""Target rules: what a next state is worth."""
+"""Target rules: how the next action is chosen, and what is added to the reward."""
 
 from collections.abc import Callable
+from functools import partial
 
+import torch
 from torch import Tensor
 
+from dqn.agent.transfer import DeviceBatch
+from dqn.imports import load_plugin
+from dqn.networks import Backup
+from dqn.settings import TargetSettings
+
 QFunction = Callable[[Tensor], Tensor]
+TargetRule = Callable[[DeviceBatch, Tensor, QFunction, QFunction], Backup]
+"""Takes the batch, the target network's Q-values for its next states, and both networks."""
 
 
-def max_value(next_states: Tensor, online: QFunction, target: QFunction) -> Tensor:
+def greedy(q_values: Tensor) -> Tensor:
+    """The policy that always takes the first best action."""
+    return torch.zeros_like(q_values).scatter(1, q_values.argmax(dim=1, keepdim=True), 1.0)
+
+
+def max_rule(batch: DeviceBatch, next_q: Tensor, online: QFunction, target: QFunction) -> Backup:
     """Mnih et al., 2015: the target network chooses the action and values it."""
-    return target(next_states).amax(dim=1)
+    return Backup(greedy(next_q), batch.rewards, batch.discounts)
 
 
-def double_value(next_states: Tensor, online: QFunction, target: QFunction) -> Tensor:
+def double_rule(batch: DeviceBatch, next_q: Tensor, online: QFunction, target: QFunction) -> Backup:
     """Van Hasselt et al., 2016: the online network chooses, and the target network values."""
-    actions = online(next_states).argmax(dim=1, keepdim=True)
-    return target(next_states).gather(1, actions).squeeze(1)
+    return Backup(greedy(online(batch.next_states)), batch.rewards, batch.discounts)
 
 
-TARGET_RULES = {"max": max_value, "double": double_value}
+def munchausen_rule(
+    batch: DeviceBatch,
+    next_q: Tensor,
+    online: QFunction,
+    target: QFunction,
+    *,
+    temperature: float,
+    alpha: float,
+    lowest: float,
+    online_bonus: bool,
+) -> Backup:
+    """Vieillard et al., 2020: a soft policy with its entropy, and the action's log-probability."""
+    logs = ((online if online_bonus else target)(batch.states) / temperature).log_softmax(1)
+    bonus = (temperature * logs.gather(1, batch.actions[:, None]).squeeze(1)).clamp(min=lowest)
+    next_logs = (next_q / temperature).log_softmax(1)
+    policy = next_logs.exp()
+    entropy = -(policy * next_logs).sum(1)
+    rewards = batch.rewards + alpha * bonus + batch.discounts * temperature * entropy
+    return Backup(policy, rewards, batch.discounts)
+
+
+def build_rule(settings: TargetSettings) -> TargetRule:
+    rules: dict[str, TargetRule] = {
+        "max": max_rule,
+        "double": double_rule,
+        "munchausen": partial(munchausen_rule, **settings.munchausen.model_dump()),
+    }
+    arguments = ("batch", "next_q", "online", "target")
+    return rules.get(settings.rule) or load_plugin(
+        "agent.target.rule", settings.rule, arguments, settings.options
+    )

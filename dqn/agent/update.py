@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.stateless import _reparametrize_module
 
-from dqn.agent.losses import LOSSES
-from dqn.agent.optimizer import Adam
-from dqn.agent.targets import TARGET_RULES
+from dqn.agent.augmentation import augment
+from dqn.agent.optimizer import Optimizer
+from dqn.agent.targets import TargetRule
 from dqn.agent.transfer import DeviceBatch
-from dqn.networks import QNetwork
+from dqn.networks import Backup, Prediction, QNetwork, Use
+from dqn.networks.losses import LOSSES
 from dqn.settings import AgentSettings
 
 
@@ -26,64 +28,89 @@ class UpdateResult(NamedTuple):
     td_errors: Tensor
 
 
+class Scored(NamedTuple):
+    loss: Tensor
+    q_values: Tensor
+    taken_q: Tensor
+    errors: Tensor
+
+
 @dataclass(frozen=True)
 class Update:
     online: QNetwork
-    target: QNetwork
-    optimizer: Adam
+    target: QNetwork | None  # without one, a batch's rewards are its whole targets
+    rule: TargetRule
+    optimizer: Optimizer
     settings: AgentSettings
 
     def __call__(
         self, batch: DeviceBatch, learning_rate: float | Tensor
     ) -> tuple[UpdateResult, Tensor]:
         """Also returns whether the step was skipped, as one with a non-finite value is."""
-        settings = self.settings
         with torch.no_grad():
-            online, target = (
-                partial(n, bfloat16=self._bfloat16) for n in (self.online, self.target)
-            )
-            next_values = TARGET_RULES[settings.target.rule](batch.next_states, online, target)
-            targets = batch.rewards + batch.discounts * next_values
-        gradients, loss, q_values, predictions = self._differentiate(batch, targets)
+            batch = batch._replace(states=augment(batch.states, self.settings.augmentation))
+            following, backup = self._look_ahead(batch)
+            targets = backup.apply(following.q_values[:, :, None])
+        gradients, scored = self._differentiate(batch, following, backup)
         with torch.no_grad():
-            norm = gradient_norm(gradients)
-            skip, largest_q, largest_target = screen(q_values, targets, loss, norm)
-            limit = settings.optimizer.max_gradient_norm
+            loss, norm = scored.loss.detach(), gradient_norm(gradients)
+            skip, largest_q, largest_target = screen(scored.q_values, targets, loss, norm)
+            limit = self.settings.optimizer.max_gradient_norm
             divisor = None if limit is None else (norm / limit).clamp(min=1.0)
             self.optimizer.step(gradients, learning_rate, divisor, skip)
-            errors = targets - predictions
-            statistics = (loss.detach(), predictions.mean(), largest_q, largest_target, norm)
-            return UpdateResult(*statistics, errors), skip
+            statistics = (loss, scored.taken_q.mean(), largest_q, largest_target, norm)
+            return UpdateResult(*statistics, scored.errors.detach()), skip
 
     @property
     def _bfloat16(self) -> bool:
         return self.settings.precision == "bfloat16"
 
+    def _look_ahead(self, batch: DeviceBatch) -> tuple[Prediction, Backup]:
+        if self.target is None:
+            nothing = batch.rewards.new_zeros(len(batch.rewards), self.online.head.num_actions)
+            backup = Backup(nothing, batch.rewards, batch.discounts)
+            return Prediction(nothing, nothing[:, :, None]), backup
+        batch = batch._replace(next_states=augment(batch.next_states, self.settings.augmentation))
+        following = self.target.predict(batch.next_states, Use.TARGET, self._bfloat16)
+        online, target = (
+            partial(network, bfloat16=self._bfloat16, use=Use.EXPLORE)
+            for network in (self.online, self.target)
+        )
+        return following, self.rule(batch, following.q_values, online, target)
+
     def _differentiate(
-        self, batch: DeviceBatch, targets: Tensor
-    ) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
-        """The gradients, the loss, all Q-values and those of the actions taken."""
-
-        def score(q_values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            predictions = q_values.gather(1, batch.actions[:, None]).squeeze(1)
-            losses = LOSSES[self.settings.loss](predictions, targets)
-            loss = (losses if batch.weights is None else losses * batch.weights).mean()
-            return loss, q_values, predictions
-
+        self, batch: DeviceBatch, following: Prediction, backup: Backup
+    ) -> tuple[list[Tensor], Scored]:
         if not torch.compiler.is_compiling():
-            outputs = score(self.online(batch.states, self._bfloat16))
-            return list(torch.autograd.grad(outputs[0], self.optimizer.parameters)), *outputs
+            scored = self._score(batch, following, backup)
+            parameters = self.optimizer.parameters
+            return list(
+                torch.autograd.grad(scored.loss, parameters, materialize_grads=True)
+            ), scored
 
         # The compiler traces `torch.func` into one graph, where autograd's engine would split it.
-        def loss_of(weights: dict[str, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
-            inputs = (batch.states, self._bfloat16)
-            outputs = score(torch.func.functional_call(self.online, weights, inputs))
-            return outputs[0], outputs
+        def loss_of(weights: dict[str, Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
+            with _reparametrize_module(self.online, weights):
+                scored = self._score(batch, following, backup)
+            return scored.loss, tuple(scored)
 
-        weights = {name: p.detach() for name, p in self.online.named_parameters()}
-        gradients, outputs = torch.func.grad(loss_of, has_aux=True)(weights)
-        loss, q_values, predictions = outputs
-        return list(gradients.values()), loss, q_values, predictions
+        named = zip(self.optimizer.names, self.optimizer.parameters, strict=True)
+        gradients, outputs = torch.func.grad(loss_of, has_aux=True)(
+            {n: p.detach() for n, p in named}
+        )
+        return list(gradients.values()), Scored(*outputs)
+
+    def _score(self, batch: DeviceBatch, following: Prediction, backup: Backup) -> Scored:
+        q_values, outputs, fractions = self.online.predict(batch.states, Use.LEARN, self._bfloat16)
+        actions = batch.actions[:, None]
+        taken = Prediction(
+            q_values.gather(1, actions).squeeze(1),
+            outputs.gather(1, actions[:, :, None].expand(-1, 1, outputs.shape[2])).squeeze(1),
+            fractions,
+        )
+        losses, errors = self.online.head.loss(taken, following, backup, LOSSES[self.settings.loss])
+        loss = (losses if batch.weights is None else losses * batch.weights).mean()
+        return Scored(loss, q_values, taken.q_values, errors)
 
 
 def gradient_norm(gradients: list[Tensor]) -> Tensor:
@@ -96,5 +123,5 @@ def screen(
     q_values: Tensor, targets: Tensor, loss: Tensor, norm: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For the guards: whether to skip, and the largest Q-value and target by size."""
-    skip = ~(loss + norm).isfinite()  # a bad target shows in the loss
-    return skip, q_values.abs().amax(), targets.abs().amax()
+    largest_target = targets.abs().amax()  # C51 would clip an infinite one out of its loss
+    return ~(loss + norm + largest_target).isfinite(), q_values.abs().amax(), largest_target

@@ -34,7 +34,7 @@ def translate(error: Exception, schema: type[Section]) -> ConfigError:
         )
     if match := re.match(r"Could not override '(.+?)'", text):
         key = match[1]
-        if key.startswith(("env.kwargs.", "metrics.custom.")):
+        if re.search(r"(kwargs|custom|options)\.", key):
             return ConfigError(f"{key} is a new key, so it needs a plus: +{key}=...")
         return ConfigError(unknown_key(schema, key, GROUPS if schema is Settings else ()))
     if match := re.match(r"Ambiguous value for argument '(.+)'", text):

@@ -3,7 +3,7 @@
 import re
 
 from dqn.config.groups import GROUPS, quote
-from dqn.envs.catalog import find_game, squash
+from dqn.envs.catalog import find_game, squash, suites
 from dqn.errors import ConfigError
 from dqn.files import user_path
 
@@ -18,7 +18,8 @@ def respell(argument: str, sweeping: bool = False) -> str:
     if not equals or argument.startswith("-") or value[:1] in ("'", '"') or value == "null":
         return argument
     if key == "env" and "(" not in value:
-        return f"env={','.join(_env_option(name) for name in value.split(','))}"
+        options = [option for name in value.split(",") for option in _env_options(name, sweeping)]
+        return f"env={','.join(dict.fromkeys(options))}"
     if key in TEXT_KEYS:
         if not value:
             raise ConfigError(f"{key}= is empty. Give it a value, or leave it out.")
@@ -35,7 +36,11 @@ def respell(argument: str, sweeping: bool = False) -> str:
     return argument
 
 
-def _env_option(name: str) -> str:
+def _env_options(name: str, sweeping: bool) -> tuple[str, ...]:
+    if suite := suites().get(squash(name).replace("100k", "26")):
+        if not sweeping:
+            raise ConfigError(f"env={name} is a suite of {len(suite)} games. To sweep, add -m.")
+        return suite
     if re.fullmatch(r"cartpole(v1)?", squash(name)):
-        return "cartpole"
-    return find_game(name) or name
+        return ("cartpole",)
+    return (find_game(name) or name,)

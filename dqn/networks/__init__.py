@@ -1,5 +1,7 @@
 """Q-networks: one input stage, an encoder and a head."""
 
+from dqn.networks.heads import Backup, Head, Prediction, ScalarHead
+from dqn.networks.layers import Use
 from dqn.networks.q_network import QNetwork, build_network
 
-__all__ = ["QNetwork", "build_network"]
+__all__ = ["Backup", "Head", "Prediction", "QNetwork", "ScalarHead", "Use", "build_network"]

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn.networks.encoders import FlattenChannelsLast
+from dqn.networks.encoders import ConvStack
 from dqn.networks.inputs import InputScaler
 from dqn.types import Array
 
@@ -28,39 +28,49 @@ class FeatureMap(NamedTuple):
     places: Array  # (batch, height, width)
 
 
-def fits_patches(observations: Tensor, encoder: nn.Sequential) -> bool:
-    first = encoder[0]
+def fits_patches(observations: Tensor, encoder: nn.Module, scaler: InputScaler) -> bool:
+    if torch.compiler.is_compiling() or not isinstance(encoder, ConvStack):
+        return False
+    first, second, *_ = encoder.children()
+    padding = 0
+    if isinstance(first, nn.ZeroPad2d):
+        first, padding = second, sum(first.padding[:2])
+    sizes = [size + padding for size in observations.shape[2:]]
     return (
-        not torch.compiler.is_compiling()
-        and isinstance(first, nn.Conv2d)
+        isinstance(first, nn.Conv2d)
         and first.stride == (BLOCK, BLOCK)
         and observations.dtype == torch.uint8
         and observations.is_cpu
         and observations.is_contiguous()
-        and not any(size % BLOCK for size in (*first.kernel_size, *observations.shape[2:]))
+        and not (padding and scaler.normalize)  # a pixel of 0 would not be an input of 0
+        and not any(size % BLOCK for size in (*first.kernel_size, *sizes))
     )
 
 
-def encode_patches(observations: Tensor, scaler: InputScaler, encoder: nn.Sequential) -> Tensor:
-    """Equals `encoder(scaler(observations))`, for unpadded square convolutions with ReLUs."""
-    layers = iter(encoder)
-    first = next(layers)
+def encode_patches(observations: Tensor, scaler: InputScaler, encoder: nn.Module) -> Tensor:
+    """Equals `encoder(scaler(observations))`, where `fits_patches`."""
+    first, *layers, _ = encoder.children()
+    if isinstance(first, nn.ZeroPad2d):
+        observations, first = first(observations), layers.pop(0)
     assert isinstance(first, nn.Conv2d)
     # A convolution with stride 4 over pixels is one with stride 1 over 4x4 blocks.
     weight = functional.pixel_unshuffle(first.weight, BLOCK)
-    rows, index = _convolve(_pixel_blocks(observations.numpy(), scaler), weight, first.bias, 1)
+    maps = _convolve(_pixel_blocks(observations.numpy(), scaler), weight, first.bias, 1)
     for layer in layers:
-        if isinstance(layer, FlattenChannelsLast):
-            break
         if isinstance(layer, nn.Conv2d):
-            maps = FeatureMap(rows, index)
-            rows, index = _convolve(maps, layer.weight, layer.bias, layer.stride[0])
+            maps = _convolve(maps, layer.weight, layer.bias, layer.stride[0])
+        elif isinstance(layer, nn.ZeroPad2d):
+            maps = _pad(maps, *layer.padding[:2])
         else:
-            rows = layer(rows)
-    features = _take(rows, index)
-    for layer in layers:
-        features = layer(features)
-    return features
+            maps = FeatureMap(layer(maps.rows), maps.places)
+    return _take(*maps)
+
+
+def _pad(maps: FeatureMap, before: int, after: int) -> FeatureMap:
+    rows, (count, height, width) = maps.rows, maps.places.shape
+    places = np.full((count, before + height + after, before + width + after), len(rows))
+    places[:, before : before + height, before : before + width] = maps.places
+    return FeatureMap(functional.pad(rows, (0, 0, 0, 1)), places)
 
 
 def _pixel_blocks(observations: Array, scaler: InputScaler) -> FeatureMap:

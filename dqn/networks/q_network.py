@@ -1,55 +1,72 @@
 """Observations in, one Q-value for each action out."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
+from dqn.imports import blaming
 from dqn.networks.encoders import build_encoder
+from dqn.networks.heads import Prediction, build_head
+from dqn.networks.impala import Residual
 from dqn.networks.inputs import InputScaler
+from dqn.networks.layers import NoisyDense, Use
 from dqn.networks.patches import encode_patches, fits_patches
 from dqn.settings import NetworkSettings
 from dqn.types import Array, EnvSpec, State
 
 ACTION_ROWS = "head.actions."
-"""Parameters with this prefix have one row for each action."""
-
-
-class ScalarHead(nn.Module):
-    def __init__(self, features: int, num_actions: int, dueling: bool) -> None:
-        super().__init__()
-        self.actions = nn.Linear(features, num_actions)
-        self.value = nn.Linear(features, 1) if dueling else None
-
-    def forward(self, features: Tensor) -> Tensor:
-        q_values: Tensor = self.actions(features)
-        if self.value is not None:
-            q_values = q_values - q_values.mean(dim=1, keepdim=True) + self.value(features)
-        return q_values
+"""Parameters with this prefix have an equal block of rows for each action."""
 
 
 class QNetwork(nn.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.scaler = InputScaler(spec, settings.normalize_input, settings.still_gain)
-        self.encoder = build_encoder(spec, settings)
-        self.head = ScalarHead(settings.hidden_units, spec.num_actions, settings.dueling)
+        own = " with ".join(settings.plugins)
+        with blaming("agent.network", own) if own else nullcontext():
+            self.encoder, features = build_encoder(spec, settings)
+            self.head = build_head(features, spec.num_actions, settings)
+        self._initialize(settings.initialization)
+        for block in [module for module in self.modules() if isinstance(module, Residual)]:
+            block.constrain()
+        self._normed = [module for module in self.modules() if parametrize.is_parametrized(module)]
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.eval()
 
-    def forward(self, observations: Tensor, bfloat16: bool = False) -> Tensor:
+    def forward(
+        self, observations: Tensor, bfloat16: bool = False, use: Use = Use.GREEDY
+    ) -> Tensor:
+        return self.predict(observations, use, bfloat16).q_values
+
+    def predict(self, observations: Tensor, use: Use, bfloat16: bool = False) -> Prediction:
         """`bfloat16` is for the encoder alone: Q-values differ by less than it can tell apart."""
         if bfloat16:
             with torch.autocast(observations.device.type, torch.bfloat16):
                 features = self.encoder(self.scaler(observations)).float()
-        elif fits_patches(observations, self.encoder):
+        elif fits_patches(observations, self.encoder, self.scaler):
             features = encode_patches(observations, self.scaler, self.encoder)
         else:
             features = self.encoder(self.scaler(observations))
-        q_values: Tensor = self.head(features)
-        return q_values
+        prediction: Prediction = self.head(features, use)
+        return prediction
 
     @torch.no_grad()
-    def greedy_actions(self, observations: Array) -> Array:
-        q_values: Tensor = self(torch.from_numpy(observations).to(self.scaler.scale.device))
-        return q_values.argmax(dim=1).cpu().numpy()
+    def q_values(self, observations: Array, use: Use = Use.GREEDY) -> Array:
+        values: Tensor = self(torch.from_numpy(observations).to(self.scaler.scale.device), use=use)
+        return values.cpu().numpy()
+
+    def greedy_actions(self, observations: Array, use: Use = Use.GREEDY) -> Array:
+        actions: Array = self.q_values(observations, use).argmax(axis=1)
+        return actions
+
+    @torch.no_grad()
+    def track_spectral_norms(self) -> None:
+        """One power iteration, kept out of the update so that only the optimiser changes state."""
+        for layer in self._normed:
+            _ = layer.train().weight
+            layer.eval()
 
     def weights(self) -> State:
         """Parameters and normaliser as NumPy arrays, which on a CPU share the network's memory."""
@@ -57,6 +74,19 @@ class QNetwork(nn.Module):
 
     def load_weights(self, weights: State) -> None:
         self.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+
+    def _initialize(self, scheme: str) -> None:
+        """Torch's own scheme is `uniform`. Noisy layers keep it, as do the outputs under `he`."""
+        outputs = (self.head.actions, self.head.value)
+        for layer in self.modules():
+            if not isinstance(layer, nn.Conv2d | nn.Linear) or isinstance(layer, NoisyDense):
+                continue
+            if scheme == "xavier":
+                nn.init.xavier_uniform_(layer.weight)
+            elif scheme == "he" and layer not in outputs:
+                nn.init.kaiming_normal_(layer.weight)
+            if scheme != "uniform" and layer.bias is not None:
+                nn.init.zeros_(layer.bias)
 
 
 def build_network(spec: EnvSpec, settings: NetworkSettings, seed: int = 0) -> QNetwork:

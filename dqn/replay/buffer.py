@@ -72,13 +72,15 @@ class ReplayBuffer:
         self._latest[env] = NO_FRAME
         self._store_start(np.array([env]), first_frame[None])
 
-    def add(self, actions: Array, step: VectorStep) -> None:
+    def add(self, actions: Array, step: VectorStep, terms: Array | None = None) -> None:
+        """`terms` is added to each env's reward, after any clipping."""
         envs = np.flatnonzero(~step.bad_observation | step.terminated | step.truncated)
         self._latest[envs] = self.frames.append(
             [step.final_frames.get(env, step.frames[env]) for env in envs.tolist()],
             previous=self._latest[envs],
             action=actions[envs],
             reward=step.rewards[envs],
+            terms=np.zeros(len(envs)) if terms is None else terms[envs],
             life_lost=step.life_lost[envs],
         )
         self._open[envs] += 1
@@ -110,7 +112,7 @@ class ReplayBuffer:
         for back in range(self._n_step):  # from each window's last step to its first
             inside, step = back < lengths, self.frames.steps[frame]
             reward = np.sign(step["reward"]) if self._clip_rewards else step["reward"]
-            returns = np.where(inside, reward + self._gamma * returns, returns)
+            returns = np.where(inside, reward + step["terms"] + self._gamma * returns, returns)
             actions = np.where(inside, step["action"], actions)
             frame = np.where(inside, step["previous"], frame)
         observations = self.frames.observations(np.concatenate([frame, windows["last_frame"]]))
@@ -127,6 +129,13 @@ class ReplayBuffer:
             ids=ids,
             weights=weights,
         )
+
+    def successors(self) -> Array:
+        """For one-step windows in `order`: the place of the same game's next one, or -1."""
+        frames = self.windows[np.arange(self.windows.first, self.windows.end)]["last_frame"]
+        starts = self.frames.steps[frames]["previous"].tolist()
+        places = {frame: place for place, frame in enumerate(starts)}
+        return np.array([places.get(frame, -1) for frame in frames.tolist()])
 
     def update_priorities(self, ids: Array, errors: Array) -> None:
         """Pass on a batch's TD errors, except for slots that were overwritten since its draw."""
@@ -147,10 +156,8 @@ class ReplayBuffer:
         self.sampler.load_state_dict(state["sampler"])
 
     def _store_start(self, envs: Array, frames: Array) -> None:
-        none = np.zeros(len(envs))
-        self._latest[envs] = self.frames.append(
-            list(frames), previous=self._latest[envs], action=none, reward=none, life_lost=none
-        )
+        none = dict.fromkeys(("action", "reward", "terms", "life_lost"), np.zeros(len(envs)))
+        self._latest[envs] = self.frames.append(list(frames), previous=self._latest[envs], **none)
 
     def _close(self, env: int, terminated: bool, truncated: bool) -> list[tuple[int, ...]]:
         lengths = range(self._open[env], 0, -1)

@@ -11,7 +11,13 @@ from dqn.types import Array, EnvSpec, State
 NO_FRAME = -1
 BLOCK_BYTES = 1 << 20
 PIECE_BYTES = 32 << 20  # of raw frames: bounds the memory that saving or loading adds
-STEP_COLUMNS = [("previous", "i8"), ("action", "i4"), ("reward", "f4"), ("life_lost", "?")]
+STEP_COLUMNS = [
+    ("previous", "i8"),
+    ("action", "i4"),
+    ("reward", "f4"),
+    ("terms", "f4"),  # the sum of the reward terms, which is never clipped
+    ("life_lost", "?"),
+]
 PLACE_COLUMNS = [("offset", "i8"), ("size", "i4")]
 
 

@@ -8,6 +8,7 @@ from dqn.envs.catalog import find_game
 from dqn.envs.protocol import describe_protocol
 from dqn.runner import Runner
 from dqn.settings import Settings
+from dqn.settings.fields import is_plugin
 from dqn.terminal import duration
 from dqn.training.build import Resources
 from dqn.types import EnvSpec
@@ -19,16 +20,11 @@ SLOW_UPDATES = 200_000
 def banner(settings: Settings, spec: EnvSpec, resources: Resources, rows: dict[str, str]) -> str:
     agent, runner, protocol = settings.agent, settings.runner, settings.preprocessing
     minutes = runner.max_minutes
-    learning = [
-        f"{agent.network.encoder if spec.is_image else 'mlp'} network",
-        f"{settings.buffer.sampling} replay of {settings.buffer.capacity:,}",
-        "clipped rewards" if protocol.clip_rewards else "raw rewards",
-    ]
+    learning = _parts(settings, spec)
     rules = describe_protocol(settings.env, protocol)
     if find_game(settings.env.id):
         rules = f"{settings.choices.get('preprocessing', 'custom')}: {rules}"
-        terminal = protocol.life_loss_terminal or agent.life_loss_terminal
-        learning.append(f"a lost life is {'' if terminal else 'not '}terminal")
+        learning.append(f"a lost life is {'' if settings.life_loss_terminal else 'not '}terminal")
     rows = {
         "Game": f"{settings.env.id}, {spec.num_actions} actions, observations "
         f"{spec.observation_shape} {spec.dtype}, seed {settings.seed}",
@@ -39,11 +35,34 @@ def banner(settings: Settings, spec: EnvSpec, resources: Resources, rows: dict[s
         f"env workers: {resources.workers})",
     } | rows
     lines = [f"{label:<9}{text}" for label, text in rows.items()]
-    heavy = spec.is_image and agent.network.encoder == "nature"
+    heavy = spec.is_image and agent.network.encoder in ("nature", "impala")
     long = runner.total_steps / agent.steps_per_update > SLOW_UPDATES and (minutes or 120) >= 120
     if resources.device.type == "cpu" and heavy and long:
         lines.append("This run will take many hours on a CPU. agent=fast learns in minutes.")
+    if runner.warmup_steps >= runner.total_steps:
+        lines.append(f"The budget ends within the warm-up of {runner.warmup_steps:,} steps.")
     return "\n".join(lines)
+
+
+def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
+    """The algorithm in words, without what plain DQN lacks too."""
+    agent, network, held = settings.agent, settings.agent.network, settings.transitions_held
+    encoder = network.encoder if spec.is_image or is_plugin(network.encoder) else "mlp"
+    rollout = settings.buffer.sampling == "rollout"
+    parts = {
+        f"{encoder} network": True,
+        f"{network.head} head": network.head != "scalar",
+        "dueling": network.dueling,
+        "noisy": network.noisy,
+        f"{agent.target.rule} target": agent.target.rule != "max",
+        f"{agent.n_step}-step returns": agent.n_step > 1,
+        f"Q(lambda) on rollouts of {held:,}": rollout,
+        f"{settings.buffer.sampling} replay of {held:,}": not rollout,
+        "augmentation": agent.augmentation.shift_pixels or agent.augmentation.intensity,
+        "clipped rewards" if settings.preprocessing.clip_rewards else "raw rewards": True,
+        "reward terms": agent.rewards.life_penalty.is_on or agent.rewards.plugins,
+    }
+    return [part for part, present in parts.items() if present]
 
 
 def tensorboard_command(folder: Path) -> str:

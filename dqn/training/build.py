@@ -13,7 +13,7 @@ from dqn.envs import VectorEnv
 from dqn.evaluation import Evaluator
 from dqn.guards import Guards
 from dqn.hardware import reuse_freed_memory, usable_cores
-from dqn.learner import Learner
+from dqn.learner import Learner, RolloutLearner
 from dqn.metrics import CollectorDispatcher
 from dqn.metrics.episode_log import EpisodeLog
 from dqn.networks import build_network
@@ -21,6 +21,7 @@ from dqn.plugins import custom_collectors
 from dqn.progress import Stopwatch
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
 from dqn.reporter import Reporter
+from dqn.rewards import RewardTerms, build_terms
 from dqn.runner import Runner
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
@@ -56,7 +57,7 @@ def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
     seed = derive_seed(settings.seed, Stream.REPLAY)
     return ReplayBuffer(
         spec,
-        buffer.capacity,
+        settings.transitions_held,
         PrioritizedSampler(seed, buffer.capacity, buffer.priority_exponent)
         if buffer.sampling == "prioritized"
         else UniformSampler(seed),
@@ -64,7 +65,7 @@ def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
         n_step=agent.n_step,
         gamma=agent.gamma,
         clip_rewards=protocol.clip_rewards,
-        life_loss_terminal=protocol.life_loss_terminal or agent.life_loss_terminal,
+        life_loss_terminal=settings.life_loss_terminal,
         compress=buffer.compress,
     )
 
@@ -74,7 +75,8 @@ def build_agent(settings: Settings, spec: EnvSpec, device: torch.device) -> Agen
         spec, settings.agent.network, derive_seed(settings.seed, Stream.WEIGHTS)
     )
     seed = derive_seed(settings.seed, Stream.EXPLORATION)
-    return Agent(network, settings.agent, seed, device, settings.runner.compile)
+    bootstraps = settings.buffer.sampling != "rollout"
+    return Agent(network, settings.agent, seed, device, settings.runner.compile, bootstraps)
 
 
 def build_runner(
@@ -96,11 +98,13 @@ def build_runner(
     envs = envs or cleanup.enter_context(build_envs(settings, spec, resources.workers))
 
     replay, agent = build_replay(settings, spec), build_agent(settings, spec, resources.device)
-    bounded = settings.preprocessing.clip_rewards and gamma < 1
+    rewards = RewardTerms(build_terms(settings.agent), runner.num_envs, settings.life_loss_terminal)
+    bounded = settings.preprocessing.clip_rewards and gamma < 1 and not rewards.terms
     guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)
     at_once = resources.device.type == "cpu" or settings.guards.strict
     review_updates = 1 if at_once else GPU_REVIEW_UPDATES
-    learner = Learner(agent, replay, settings.buffer, guards, watch, review_updates)
+    kind = RolloutLearner if settings.buffer.sampling == "rollout" else Learner
+    learner = kind(agent, replay, settings.buffer, guards, watch, review_updates)
     evaluator = Evaluator(
         settings.env, settings.preprocessing, spec, runner.eval_epsilon, workers=runner.workers
     )
@@ -111,4 +115,6 @@ def build_runner(
     )
     cleanup.enter_context(closing(dispatcher))
     reporter = Reporter(dispatcher, EpisodeLog(folder / "episodes.csv"), metrics, watch)
-    return Runner(settings, envs, replay, agent, learner, evaluator, guards, reporter, watch)
+    return Runner(
+        settings, envs, replay, agent, learner, evaluator, guards, reporter, watch, rewards
+    )

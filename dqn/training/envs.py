@@ -11,11 +11,14 @@ from dqn.settings import Settings
 from dqn.types import EnvSpec
 
 MOST_EARLY_ENVS = 64  # more wait for the check on memory
+MANY_SAMPLES_A_STEP = 32
 
 
 def learning_dominates(settings: Settings, on_cpu: bool) -> bool:
-    """The Nature network learns for ten times as long as the envs play, so workers mostly idle."""
-    return on_cpu and settings.agent.network.encoder == "nature"
+    """Such an agent learns for ten times as long as the envs play, so workers mostly idle."""
+    agent = settings.agent
+    large = agent.network.encoder in ("nature", "impala")
+    return on_cpu and (large or agent.batch_size / agent.steps_per_update >= MANY_SAMPLES_A_STEP)
 
 
 def choose_workers(settings: Settings, on_cpu: bool) -> int:

@@ -23,10 +23,11 @@ from dqn.types import EnvSpec
 
 PROBE_STEPS = 100
 COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
-BOOKKEEPING_BYTES = 50  # for each transition
+BOOKKEEPING_BYTES = 54  # for each transition
 LEARNER_BYTES = 150e6  # what torch allocates once it computes
 WORKER_BYTES = 70e6
 ENV_BYTES = 3e6
+IMPALA_FLOATS_A_PIXEL = 100  # its feature maps and their gradients, at width 1
 PICKLE_BYTES = 100  # for each iteration in each pickle
 MEASURE_SECONDS = 3.0
 # Alike screens are quicker to learn from, so the measurement needs varied play.
@@ -68,12 +69,15 @@ class Estimate:
 
 def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> Estimate:
     runner = settings.runner
-    with torch.device("meta"):
+    with (
+        torch.device("cpu" if settings.agent.network.plugins else "meta"),
+        torch.random.fork_rng([]),
+    ):
         network = QNetwork(spec, settings.agent.network)
     weights = 4 * sum(parameter.numel() for parameter in network.parameters())
     observation = math.prod(spec.observation_shape)
     transition = _frame_bytes(settings, spec) + BOOKKEEPING_BYTES
-    held = min(settings.buffer.capacity, runner.total_steps)
+    held = min(settings.transitions_held, runner.total_steps)
     # Older checkpoints, and the one being written, hold on to frames that the ring has dropped.
     on_disk = min(
         runner.total_steps, held + settings.checkpoint.keep * min(held, runner.iteration_steps)
@@ -85,7 +89,7 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> E
         memory={
             "buffer.capacity": held * transition,
             network_key: 7 * weights + LEARNER_BYTES,
-            "agent.batch_size": settings.agent.batch_size * observation * 16,
+            "agent.batch_size": settings.agent.batch_size * _sample_bytes(settings, spec, network),
             "runner.num_envs": runner.num_envs * (ENV_BYTES + observation * 12),
             "runner.workers": resources.workers * WORKER_BYTES,
         },
@@ -97,6 +101,19 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> E
             ),
         },
     )
+
+
+def _sample_bytes(settings: Settings, spec: EnvSpec, network: QNetwork) -> float:
+    """What one sample of a batch takes inside an update, roughly."""
+    own, pixels = settings.agent.network, math.prod(spec.frame_shape[1:])
+    floats = 4 * math.prod(spec.observation_shape)
+    if own.encoder == "impala":
+        floats += IMPALA_FLOATS_A_PIXEL * own.impala.width * pixels
+    if own.head == "qr":
+        floats += 6 * own.quantiles**2
+    if own.head == "iqn":
+        floats += 6 * own.iqn.samples * network.head.hidden.dense.in_features
+    return 4 * floats
 
 
 def _frame_bytes(settings: Settings, spec: EnvSpec) -> float:
@@ -132,7 +149,9 @@ def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> fl
             runner.step()
         first, started = runner.progress.steps, time.monotonic()
         while (seconds := time.monotonic() - started) < MEASURE_SECONDS:
-            runner.step()
+            updates = runner.agent.updates
+            while runner.agent.updates == updates:  # a whole rollout, where there are those
+                runner.step()
         return (runner.progress.steps - first) / seconds
 
 

@@ -30,7 +30,7 @@ def resume_settings(run: str | Path, overrides: Mapping[str, Any] | None = None)
             node = node.setdefault(part, {})
         node[last] = value
     settings = parse(Settings, data | {"resume": str(folder.path)})
-    require_trust(settings.trust, folder.path, stored.env, stored.metrics)
+    require_trust(settings.trust, folder.path, stored.env, stored.metrics, stored.agent)
     elsewhere = settings.run_dir and Path(settings.run_dir).resolve() != folder.path.resolve()
     if elsewhere or settings.name != stored.name:
         raise ConfigError(

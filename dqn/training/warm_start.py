@@ -2,10 +2,12 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dqn.agent import Agent
+from dqn.agent.exploration import epsilon_at
 from dqn.checkpoint import CheckpointStore
 from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError, DamagedFileError
@@ -26,10 +28,11 @@ class WarmStart:
     rows: dict[int, int]  # our action's row: the source's row with the same meaning
 
     def apply(self, agent: Agent, settings: Settings, spec: EnvSpec) -> None:
-        agent.load_weights(self._mapped(self.policy.weights, agent.online.weights()))
+        mapped = partial(self._mapped, actions=spec.num_actions)
+        agent.load_weights(mapped(self.policy.weights, agent.online.weights()))
         if self.optimizer:
             fresh = agent.optimizer.state_dict()
-            moments = {k: self._mapped(self.optimizer[k], fresh[k]) for k in ("mean", "square")}
+            moments = {k: mapped(self.optimizer[k], fresh[k]) for k in ("mean", "square")}
             agent.optimizer.load_state_dict(self.optimizer | moments)
 
         kept, reset = ["the weights"], ["the counters", "the schedules", "the replay"]
@@ -42,21 +45,23 @@ class WarmStart:
                 notes.append(f"the outputs for {' '.join(names)}")
         logger.info(
             "Warm start from %s (%s, step %d).\n  Kept: %s.\n  Reset: %s.\n"
-            "  The loaded policy fills the replay at agent.epsilon.start=%g.",
+            "  The loaded policy fills the replay at epsilon %g.",
             settings.warm_start,
             self.policy.env.id,
             self.policy.steps,
             ", ".join(kept),
             ", ".join(reset),
-            settings.agent.epsilon.start,
+            epsilon_at(settings.agent, 0, settings.runner.warmup_steps),
         )
 
-    def _mapped(self, source: State, fresh: State) -> State:
+    def _mapped(self, source: State, fresh: State, actions: int) -> State:
         mapped = dict(source)
         for name in fresh:
             if name.startswith(ACTION_ROWS):
-                mapped[name] = np.array(fresh[name])
-                mapped[name][list(self.rows)] = source[name][list(self.rows.values())]
+                ours = np.array(fresh[name]).reshape(actions, -1)
+                theirs = source[name].reshape(self.policy.spec.num_actions, -1)
+                ours[list(self.rows)] = theirs[list(self.rows.values())]
+                mapped[name] = ours.reshape(fresh[name].shape)
         return mapped
 
 
@@ -69,6 +74,7 @@ def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
     unlike = [
         f"agent.network.{key} is {theirs} there and {ours} here"
         for key, (theirs, ours) in differences(policy.network, settings.agent.network).items()
+        if key not in ("initialization", "noise_sigma")  # these only decide the first weights
     ]
     if policy.spec.observation_shape != spec.observation_shape:
         unlike.append(
@@ -95,7 +101,9 @@ def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
         return WarmStart(policy, None, " (a policy file has none)", rows)
     try:
         store = CheckpointStore(RunFolder(path.parent).checkpoints)
-        optimizer = store.newest_usable(with_replay=False).state["agent"]["optimizer"]
+        state = store.newest_usable(with_replay=False).state
     except DamagedFileError:
         return WarmStart(policy, None, " (the run has no usable checkpoint)", rows)
-    return WarmStart(policy, optimizer, "", rows)
+    if state["settings"]["agent"]["optimizer"]["name"] != settings.agent.optimizer.name:
+        return WarmStart(policy, None, " (the run had another optimiser)", rows)
+    return WarmStart(policy, state["agent"]["optimizer"], "", rows)

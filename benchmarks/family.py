@@ -1,0 +1,67 @@
+"""Train each agent under `experiment=short`, and set its score beside random play's.
+
+python benchmarks/family.py [AGENT ...]
+
+Runs go to `outputs/family`, one core each. They are resumed or skipped, so delete that folder to
+measure anew. A score is the mean of the training games that ended in the run's last quarter.
+"""
+
+import csv
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean, stdev
+
+import numpy as np
+
+from dqn.hardware import usable_cores
+
+from harness import DQN, started, verdict
+
+FOLDER = Path("outputs/family")
+AGENTS = "dqn double dueling per c51 qr iqn mdqn rainbow der drq pqn btr".split()  # noqa: SIM905
+STEPS = 60_000
+RANDOM_STEPS = 20_000
+LONGER = {}
+FACTOR = 3  # times random play's score
+
+
+def train(agent):
+    steps, folder = LONGER.get(agent, STEPS), FOLDER / agent
+    task = ["env=breakout", "experiment=short", f"agent={agent}", f"runner.total_steps={steps}"]
+    one_core = ["runner.threads=1", "runner.workers=0", f"run_dir={folder}"]
+    subprocess.run([*DQN, "train", *task, *one_core], check=True, stdout=subprocess.DEVNULL)
+    with (folder / "episodes.csv").open() as file:
+        return steps, [(int(row["step"]), float(row["score"])) for row in csv.DictReader(file)]
+
+
+def row(name, steps, scores):
+    error = stdev(scores) / len(scores) ** 0.5
+    print(f"| {name} | {steps:,} | {fmean(scores):.1f} ± {error:.1f} | {len(scores)} |")
+    return fmean(scores)
+
+
+def main():
+    agents = sys.argv[1:] or AGENTS
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        runs = dict(zip(agents, pool.map(train, agents), strict=True))
+    print("| Agent | Steps | Score | Games |\n|---|---|---|---|")
+    random = row("random play", RANDOM_STEPS, random_scores())
+    means = [
+        row(f"`{agent}`", steps, [score for step, score in games if step > 0.75 * steps])
+        for agent, (steps, games) in runs.items()
+    ]
+    verdict(min(means) >= FACTOR * random, f"each agent at {FACTOR} times random play's score")
+
+
+def random_scores():
+    with started("env=breakout", "runner.num_envs=1") as runner:
+        rng, scores = np.random.default_rng(0), []
+        for actions in rng.integers(runner.envs.spec.num_actions, size=(RANDOM_STEPS, 1)):
+            scores += [game.score for game in runner.envs.step(actions).episodes]
+    return scores
+
+
+if __name__ == "__main__":
+    main()

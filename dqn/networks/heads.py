@@ -1,0 +1,187 @@
+"""From features to what is predicted for each action, and from a backup to each sample's loss."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dqn.errors import ConfigError
+from dqn.imports import load_plugin
+from dqn.networks.layers import Hidden, Use, build_dense
+from dqn.networks.losses import project, quantile_huber
+from dqn.settings import NetworkSettings
+
+ScalarLoss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Prediction(NamedTuple):
+    q_values: Tensor  # (batch, actions)
+    outputs: Tensor  # (batch, actions, n): the value, log-probabilities or quantiles
+    fractions: Tensor | None = None  # (batch or 1, n): where the quantiles lie
+
+
+class Backup(NamedTuple):
+    """A target is `rewards + discounts * return`, with the next action drawn from `policy`."""
+
+    policy: Tensor  # (batch, actions)
+    rewards: Tensor
+    discounts: Tensor
+
+    def apply(self, next_values: Tensor) -> Tensor:
+        """From (batch, actions, n) values of the next state to (batch, n) targets."""
+        return self.shift(self.mix(next_values))
+
+    def mix(self, by_action: Tensor) -> Tensor:
+        return (self.policy[:, :, None] * by_action).sum(1)
+
+    def shift(self, values: Tensor) -> Tensor:
+        return self.rewards[:, None] + self.discounts[:, None] * values
+
+
+class Head(nn.Module, ABC):
+    """Holds the dense layers, dueling and noisy as the settings say, with `outputs` an action."""
+
+    def __init__(
+        self, features: int, num_actions: int, settings: NetworkSettings, outputs: int = 1
+    ) -> None:
+        super().__init__()
+        units, separate = settings.hidden_units, settings.dueling and not settings.shared_hidden
+        self.num_actions = num_actions
+        self.hidden = Hidden(features, settings)
+        self.value_hidden = Hidden(features, settings) if separate else None
+        self.actions = build_dense(units, num_actions * outputs, settings)
+        self.value = build_dense(units, outputs, settings) if settings.dueling else None
+
+    def dense(self, features: Tensor, use: Use) -> Tensor:
+        """From (..., features) to (..., actions, outputs)."""
+        hidden = self.hidden(features, use)
+        outputs: Tensor = self.actions(hidden, use).unflatten(-1, (self.num_actions, -1))
+        if self.value is not None:
+            if self.value_hidden is not None:
+                hidden = self.value_hidden(features, use)
+            value = self.value(hidden, use).unsqueeze(-2)
+            outputs = outputs - outputs.mean(dim=-2, keepdim=True) + value
+        return outputs
+
+    @abstractmethod
+    def forward(self, features: Tensor, use: Use) -> Prediction: ...
+
+    @abstractmethod
+    def loss(
+        self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
+    ) -> tuple[Tensor, Tensor]:
+        """Each sample's loss, and the error that sets its priority.
+
+        `taken` is the prediction for the action taken, so it has no axis of actions. `following`
+        is the target network's for the next state.
+        """
+
+
+class ScalarHead(Head):
+    def forward(self, features: Tensor, use: Use) -> Prediction:
+        values = self.dense(features, use)
+        return Prediction(values.squeeze(-1), values)
+
+    def loss(
+        self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
+    ) -> tuple[Tensor, Tensor]:
+        targets = backup.apply(following.outputs).squeeze(1)
+        return scalar_loss(taken.q_values, targets), targets - taken.q_values
+
+
+class CategoricalHead(Head):
+    """C51 (Bellemare et al., 2017). Its error is the KL divergence, as in Rainbow."""
+
+    support: Tensor
+
+    def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
+        c51 = settings.c51
+        super().__init__(features, num_actions, settings, c51.atoms)
+        support = torch.linspace(c51.low, c51.high, c51.atoms)
+        self.register_buffer("support", support, persistent=False)
+
+    def forward(self, features: Tensor, use: Use) -> Prediction:
+        logs = self.dense(features, use).log_softmax(-1)
+        return Prediction((logs.exp() * self.support).sum(-1), logs)
+
+    def loss(
+        self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
+    ) -> tuple[Tensor, Tensor]:
+        mixture = backup.mix(following.outputs.exp())
+        target = project(backup.shift(self.support), mixture, self.support)
+        cross_entropy = -(target * taken.outputs).sum(1)
+        return cross_entropy, cross_entropy + torch.xlogy(target, target).sum(1)
+
+
+class QuantileHead(Head):
+    """QR-DQN (Dabney et al., 2018a). Its error is the mean distance of quantile from target."""
+
+    def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
+        super().__init__(features, num_actions, settings, settings.quantiles)
+        self._kappa = settings.kappa
+
+    def forward(self, features: Tensor, use: Use) -> Prediction:
+        quantiles = self.dense(features, use)
+        return Prediction(quantiles.mean(-1), quantiles, _midpoints(quantiles.shape[-1], features))
+
+    def loss(
+        self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
+    ) -> tuple[Tensor, Tensor]:
+        assert taken.fractions is not None
+        targets = backup.apply(following.outputs)
+        distances = (targets[:, None, :] - taken.outputs.detach()[:, :, None]).abs().mean((1, 2))
+        return quantile_huber(taken.outputs, taken.fractions, targets, self._kappa), distances
+
+
+class ImplicitHead(QuantileHead):
+    """IQN (Dabney et al., 2018b). It acts on evenly spaced quantiles, not random ones."""
+
+    def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
+        super().__init__(features, num_actions, settings.model_copy(update={"quantiles": 1}))
+        self._counts = settings.iqn
+        self.embedding = nn.Linear(settings.iqn.cosines, features)
+
+    def forward(self, features: Tensor, use: Use) -> Prediction:
+        counts = self._counts
+        if use in (Use.LEARN, Use.TARGET):
+            count = counts.samples if use is Use.LEARN else counts.target_samples
+            shape = (len(features), count)
+            fractions = torch.rand(shape, device=features.device, dtype=features.dtype)
+        else:
+            fractions = _midpoints(counts.acting_samples, features)
+        quantiles = self.quantiles(features, fractions, use)
+        choosing = quantiles
+        if use is Use.TARGET:  # choosing by the samples that are then the target would inflate it
+            choosing = self.quantiles(features, _midpoints(counts.acting_samples, features), use)
+        return Prediction(choosing.mean(-1), quantiles, fractions)
+
+    def quantiles(self, features: Tensor, fractions: Tensor, use: Use) -> Tensor:
+        waves = torch.arange(self._counts.cosines, device=features.device, dtype=features.dtype)
+        embedded = self.embedding(torch.cos(math.pi * waves * fractions[:, :, None])).relu()
+        return self.dense(features[:, None] * embedded, use).squeeze(-1).transpose(1, 2)
+
+
+def _midpoints(count: int, like: Tensor) -> Tensor:
+    return (torch.arange(count, device=like.device, dtype=like.dtype)[None] + 0.5) / count
+
+
+HEADS: dict[str, Callable[[int, int, NetworkSettings], Head]] = {
+    "scalar": ScalarHead,
+    "c51": CategoricalHead,
+    "qr": QuantileHead,
+    "iqn": ImplicitHead,
+}
+
+
+def build_head(features: int, num_actions: int, settings: NetworkSettings) -> Head:
+    key, arguments = "agent.network.head", ("features", "num_actions", "settings")
+    make = HEADS.get(settings.head) or load_plugin(
+        key, settings.head, arguments, settings.head_options
+    )
+    head = make(features, num_actions, settings)
+    if not isinstance(head, Head):
+        raise ConfigError(f"{key}={settings.head} must be a subclass of dqn.networks.Head.")
+    return head

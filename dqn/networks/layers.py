@@ -1,0 +1,59 @@
+"""Dense layers, with or without noise."""
+
+from enum import Enum, auto
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dqn.settings import NetworkSettings
+
+
+class Use(Enum):
+    """What a pass through the network is for."""
+
+    GREEDY = auto()  # evaluation and export: nothing is random
+    EXPLORE = auto()  # Q-values for choosing an action; each row has noise of its own
+    LEARN = auto()  # the prediction that the loss moves
+    TARGET = auto()  # the next state's, which it moves towards
+
+
+class Dense(nn.Linear):
+    def forward(self, input: Tensor, use: Use = Use.GREEDY) -> Tensor:
+        return functional.linear(input, self.weight, self.bias)
+
+
+class NoisyDense(Dense):
+    """Factorised Gaussian noise (Fortunato et al., 2018), drawn anew for each pass."""
+
+    def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma / inputs**0.5))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma / inputs**0.5))
+
+    def forward(self, input: Tensor, use: Use = Use.GREEDY) -> Tensor:
+        mean = super().forward(input)
+        if use is Use.GREEDY:
+            return mean
+        rows = (len(input) if use is Use.EXPLORE else 1, *[1] * (input.ndim - 2))
+        sizes = (self.in_features, self.out_features)
+        noise = torch.randn(*rows, sum(sizes), device=input.device, dtype=input.dtype)
+        before, after = (noise.sign() * noise.abs().sqrt()).split_with_sizes(sizes, -1)
+        # The noisy matrix is never formed: that would take longer, and serve only one row.
+        return mean + after * functional.linear(input * before, self.weight_sigma, self.bias_sigma)
+
+
+def build_dense(inputs: int, outputs: int, settings: NetworkSettings) -> Dense:
+    if settings.noisy:
+        return NoisyDense(inputs, outputs, settings.noise_sigma)
+    return Dense(inputs, outputs)
+
+
+class Hidden(nn.Module):
+    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.dense = build_dense(inputs, settings.hidden_units, settings)
+        self.norm = nn.LayerNorm(settings.hidden_units) if settings.layer_norm else nn.Identity()
+
+    def forward(self, features: Tensor, use: Use) -> Tensor:
+        return functional.relu(self.norm(self.dense(features, use)))

@@ -1,0 +1,50 @@
+"""The typed schema of every setting, with its limits. `conf/` chooses among the values.
+
+A stored config that lacks a key gets the default from here, and a run's identity is made of its
+departures from these defaults. So a default never changes: a new choice goes into `conf/`.
+"""
+
+from dqn.settings.agent import (
+    AgentSettings,
+    AugmentationSettings,
+    BufferSettings,
+    EpsilonSettings,
+    OptimizerSettings,
+    RewardSettings,
+    TargetSettings,
+)
+from dqn.settings.commands import EvaluateSettings
+from dqn.settings.env import Crop, EnvSettings, Preprocessing
+from dqn.settings.fields import Section, Workers, differences, flatten
+from dqn.settings.network import NetworkSettings
+from dqn.settings.run import (
+    CheckpointSettings,
+    GuardSettings,
+    MetricsSettings,
+    RunnerSettings,
+    Settings,
+)
+
+__all__ = [
+    "AgentSettings",
+    "AugmentationSettings",
+    "BufferSettings",
+    "CheckpointSettings",
+    "Crop",
+    "EnvSettings",
+    "EpsilonSettings",
+    "EvaluateSettings",
+    "GuardSettings",
+    "MetricsSettings",
+    "NetworkSettings",
+    "OptimizerSettings",
+    "Preprocessing",
+    "RewardSettings",
+    "RunnerSettings",
+    "Section",
+    "Settings",
+    "TargetSettings",
+    "Workers",
+    "differences",
+    "flatten",
+]

@@ -1,0 +1,71 @@
+"""The kinds of value that settings take, and comparing sections of them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from dqn.errors import suggest
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _known_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name.lower()):
+        raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+    return name.lower()
+
+
+def is_plugin(name: str) -> bool:
+    """Whether this is the import path of the user's own code, such as `module.Class`."""
+    return bool(re.fullmatch(r"\w+([.:]\w+)+", name))
+
+
+def built_in_or_plugin(*options: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in options and not is_plugin(name):
+            listed = f"should be {', '.join(options)}, or your own as module.Name."
+            raise ValueError(listed + suggest(name.lower(), options))
+        return name
+
+    return AfterValidator(check)
+
+
+Int = Annotated[int, BeforeValidator(_refuse_bool)]
+Float = Annotated[float, BeforeValidator(_refuse_bool)]
+Count = Annotated[Int, Field(ge=0, le=10**12)]
+Positive = Annotated[Int, Field(ge=1, le=10**12)]
+Fraction = Annotated[Float, Field(ge=0, le=1)]
+PositiveFloat = Annotated[Float, Field(gt=0)]
+Seed = Annotated[Int, Field(ge=0, lt=2**63)]
+Device = Annotated[str, AfterValidator(_known_device)]
+Episodes = Annotated[Int, Field(ge=0, le=100_000)]
+Workers = Annotated[Int, Field(ge=0, le=1024)] | Literal["auto"]
+Shape = Literal["linear", "cosine", "exponential"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested dicts as {dotted.key: value}."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, dict) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def differences(before: Section, after: Section) -> dict[str, tuple[Any, Any]]:
+    """{dotted.key: (before, after)} for each setting that differs."""
+    old, new = (flatten(section.model_dump(mode="json")) for section in (before, after))
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}

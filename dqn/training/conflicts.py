@@ -1,0 +1,119 @@
+"""Settings that make no sense together, each with its reason."""
+
+from dqn.envs.catalog import find_game
+from dqn.errors import ConfigError
+from dqn.settings import AugmentationSettings, Settings
+from dqn.settings.fields import is_plugin
+from dqn.types import EnvSpec
+
+Conflicts = dict[str, object]
+"""Each message, and whether it applies."""
+LOWER_OR_RAISE = "Lower the first or raise the second."
+
+
+def refuse_conflicts(settings: Settings) -> None:
+    buffer = _rollout if settings.buffer.sampling == "rollout" else _replay
+    _refuse(_protocol(settings) | buffer(settings) | _agent(settings))
+
+
+def refuse_conflicts_with_env(settings: Settings, spec: EnvSpec) -> None:
+    augmented = settings.agent.augmentation != AugmentationSettings()
+    _refuse(
+        {
+            f"agent.augmentation is for images, and {settings.env.id} gives vectors. Set "
+            "agent.augmentation.shift_pixels=0 agent.augmentation.intensity=0.": (
+                augmented and not spec.is_image
+            )
+        }
+    )
+
+
+def _refuse(conflicts: Conflicts) -> None:
+    if problems := [message for message, applies in conflicts.items() if applies]:
+        raise ConfigError("\n".join(problems))
+
+
+def _protocol(settings: Settings) -> Conflicts:
+    protocol, runner = settings.preprocessing, settings.runner
+    fewest, most, cap = (
+        protocol.noop_min_frames,
+        protocol.noop_max_frames,
+        protocol.max_episode_frames,
+    )
+    return {
+        "env.id is empty. Name the env, as in: env=gym env.id=Acrobot-v1": not settings.env.id,
+        f"preprocessing.noop_min_frames={fewest} is above preprocessing.noop_max_frames={most}. "
+        + LOWER_OR_RAISE: fewest > most,
+        f"preprocessing.max_episode_frames={cap} leaves no game after "
+        f"preprocessing.noop_max_frames={most}. Raise the first or lower the second.": cap <= most,
+        "env.kwargs is for Gymnasium envs. Set an Atari game's protocol under preprocessing.": (
+            settings.env.kwargs and find_game(settings.env.id)
+        ),
+        f"This agent's runner.warmup_steps={runner.warmup_steps} does not fit in "
+        f"runner.total_steps={runner.total_steps}, so it would never learn. Lower the warm-up, or "
+        "choose an agent made for a small budget, such as der or drq.": (
+            runner.must_learn and runner.warmup_steps >= runner.total_steps
+        ),
+    }
+
+
+def _replay(settings: Settings) -> Conflicts:
+    batch = settings.agent.batch_size
+    limits = {
+        "runner.warmup_steps": settings.runner.warmup_steps,
+        "buffer.capacity": settings.buffer.capacity,
+    }
+    return {
+        f"agent.batch_size={batch} is larger than {key}={limit}. {LOWER_OR_RAISE}": batch > limit
+        for key, limit in limits.items()
+    }
+
+
+def _rollout(settings: Settings) -> Conflicts:
+    agent, held = settings.agent, settings.transitions_held
+    return {
+        f"agent.batch_size={agent.batch_size} is larger than a rollout, which is "
+        f"buffer.rollout_steps x runner.num_envs = {held}. {LOWER_OR_RAISE}": agent.batch_size
+        > held,
+        f"agent.n_step={agent.n_step} with buffer=rollout: a lambda-return already blends all "
+        "lengths. Set agent.n_step=1, and use buffer.trace_lambda.": agent.n_step > 1,
+        f"agent.target.rule={agent.target.rule} with buffer=rollout: Q(lambda) has no target "
+        "network for that rule to use. Set agent.target.rule=max.": agent.target.rule != "max",
+        f"agent.network.head={agent.network.head} with buffer=rollout: a lambda-return is one "
+        "number, and no distribution. Set agent.network.head=scalar.": agent.network.head
+        != "scalar",
+        "buffer.prefetch=true with buffer=rollout: a rollout's batches do not exist before it "
+        "ends. Leave it out.": settings.buffer.prefetch,
+    }
+
+
+def _agent(settings: Settings) -> Conflicts:
+    agent, network = settings.agent, settings.agent.network
+    c51, epsilon = network.c51, agent.epsilon
+    unused_options = {
+        f"agent.{key}_options is for your own {key.partition('.')[2]}, and this one is built in. "
+        "Leave it out.": options and not is_plugin(name)
+        for key, name, options in (
+            ("network.encoder", network.encoder, network.encoder_options),
+            ("network.head", network.head, network.head_options),
+        )
+    }
+    return unused_options | {
+        "agent.target.options is for your own rule, and this one is built in. Leave it out.": (
+            agent.target.options and not is_plugin(agent.target.rule)
+        ),
+        f"agent.loss={agent.loss} is for the scalar head, and agent.network.head={network.head} "
+        "has a loss of its own. Set agent.loss=huber.": (
+            agent.loss != "huber" and network.head in ("c51", "qr", "iqn")
+        ),
+        f"agent.network.c51.low={c51.low:g} is not below agent.network.c51.high={c51.high:g}. "
+        + LOWER_OR_RAISE: c51.low >= c51.high,
+        "agent.network.padding=same has no meaning for the Impala encoder, which always pads, or "
+        "for the MLP. Set agent.network.padding=valid.": (
+            network.padding == "same" and network.encoder in ("impala", "mlp")
+        ),
+        "With epsilon 0 throughout and no noisy layers, the agent never explores. Raise "
+        "agent.epsilon.start, or set agent.network.noisy=true.": (
+            not (epsilon.start or epsilon.end or network.noisy or settings.warm_start)
+        ),
+    }
