@@ -137,12 +137,10 @@ def test_the_default_files_agree_with_the_schema():
 
 
 def test_the_docs_name_every_key():
-    page = (ROOT / "docs/configuration.md").read_text() + (
-        ROOT / "docs/preprocessing.md"
-    ).read_text()
-    page += (ROOT / "docs/evaluation.md").read_text()
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     keys = {*flatten(Settings().model_dump()), *EvaluateSettings().model_dump()} - {"choices"}
-    assert [key for key in keys if f"`{key.removeprefix('preprocessing.')}`" not in page] == []
+    named = [re.sub(r"^preprocessing\.|^agent\.rewards\.(\w+\.)?", "", key) for key in keys]
+    assert [key for key in named if f"`{key}`" not in pages] == []
 
 
 def test_the_user_wins_over_the_experiment_and_that_over_the_agent():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CARTPOLE, ROOT, run
+from support import CARTPOLE, ROOT, run, scalars
 
 
 def python_block(page):
@@ -24,6 +24,14 @@ def test_the_example_collector_plugs_in_from_the_working_folder(monkeypatch):
     Path("my_collectors.py").write_text(python_block("metrics.md"))
     run(*CARTPOLE, "run_dir=run", "+metrics.custom.text._target_=my_collectors.TextCollector")
     assert "2\tEval/NumEpisodes\t1\n" in Path("run/metrics/text/values.txt").read_text()
+
+
+def test_the_example_reward_terms_plug_in(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_terms.py").write_text(python_block("rewards.md"))
+    terms = re.findall(r"\S+=my_terms\.\w+", (ROOT / "docs/rewards.md").read_text())
+    run(*CARTPOLE, "run_dir=run", *terms)
+    assert {"Reward/shaping", "Reward/idling"} <= set(scalars("run"))
 
 
 def test_links_between_pages_lead_somewhere():
