@@ -10,6 +10,8 @@ defaults:
   - agent: dqn
   - env: pong
   - optional tuning: ${env}_${agent}
+  - search: null
+  - launcher: null
   - experiment: null
   - override hydra/job_logging: none
 
@@ -22,6 +24,7 @@ warm_start: null # a run folder or policy file whose weights a new run begins fr
 warm_start_optimizer: true # also take the optimiser's state, if the source has it
 dry_run: false # check, estimate and write nothing
 trust: false # let a stored run import the user's code that it names
+objective: eval_score # what a search maximises; or best_score, train_score
 
 checkpoint:
   period_minutes: 10 # between saves, besides the one at each iteration's end

@@ -6,11 +6,15 @@ from contextlib import contextmanager
 import torch
 
 from dqn.errors import ConfigError
+from dqn.hardware import current_share
 
 
 def choose_device(name: str) -> torch.device:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     has_mps = torch.backends.mps.is_available()
+    slot = current_share().slot
+    if name in ("auto", "cuda") and gpus > 1 and slot is not None:
+        return torch.device("cuda", slot % gpus)
     if name == "auto":
         return torch.device("cuda" if gpus else "mps" if has_mps else "cpu")
     kind, _, index = name.partition(":")

@@ -6,7 +6,10 @@ import os
 import platform
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -15,10 +18,33 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
+class Share(NamedTuple):
+    """What one of several jobs on a machine may use."""
+
+    cores: int | None = None
+    slot: int | None = None  # differs between jobs that run at the same time, counting from 0
+
+
+_share: ContextVar[Share | None] = ContextVar("share", default=None)
+
+
+@contextmanager
+def sharing(share: Share) -> Iterator[None]:
+    token = _share.set(share)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
+def current_share() -> Share:
+    return _share.get() or Share()
+
+
 def usable_cores() -> int:
-    """Cores allowed by both the CPU affinity and the cgroup quota."""
+    """Cores allowed by the CPU affinity, the cgroup quota and this job's share."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1]
+    limits = [cores or 1, current_share().cores or cores or 1]
     for folder in _cgroups("cpu"):
         quota = _words(folder / "cpu.max") or (
             _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")

@@ -7,15 +7,13 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from dqn.archive import read_archive, write_archive
-from dqn.errors import DamagedFileError, DqnError
+from dqn.errors import DamagedFileError
 from dqn.files import user_path
 from dqn.networks import QNetwork, build_network
+from dqn.run_folder import LATEST_POLICY, only_run_inside
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
 from dqn.types import EnvSpec, State
 from dqn.validation import parse
-
-LATEST_POLICY = "policy.safetensors"
-BEST_POLICY = "best.safetensors"
 
 
 @dataclass(frozen=True)
@@ -75,17 +73,3 @@ def find_policy(given: str, key: str) -> Path:
     if (path / LATEST_POLICY).is_file():
         return path / LATEST_POLICY
     return only_run_inside(path, LATEST_POLICY, key) / LATEST_POLICY
-
-
-def only_run_inside(path: Path, marker: str, key: str) -> Path:
-    """An experiment's folder stands for its run, if it has just one."""
-    if not path.exists():
-        raise DqnError(f"{key}={path} does not exist. Give the run folder that training printed.")
-    runs = sorted(file.parent for file in path.glob(f"*/{marker}"))
-    if len(runs) == 1:
-        return runs[0]
-    choices = "".join(f"\n  {run}" for run in runs[:20])
-    raise DqnError(
-        f"{key}={path} is not a run folder: it has no {marker}. "
-        + (f"Choose one of:{choices}" if runs else "Give the run folder that training printed.")
-    )

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from statistics import fmean
 
-from dqn.metrics import CollectorDispatcher, StatisticsInstance
+from dqn.metrics import CollectorDispatcher, RunInfo, StatisticsInstance
 from dqn.metrics.episode_log import EpisodeLog
 from dqn.progress import Progress, Stopwatch
 from dqn.schedules import Ticker
@@ -37,6 +37,13 @@ class Reporter:
     def recent_score(self) -> float | None:
         return fmean(self._recent) if self._recent else None
 
+    @property
+    def games_logged(self) -> int:
+        return self._episode_log.rows
+
+    def start(self, run: RunInfo) -> None:
+        self._dispatcher.start(run)
+
     def stepped(
         self,
         start: int,
@@ -51,7 +58,7 @@ class Reporter:
         self._window_seconds += seconds
         for episode in episodes:
             step = start + episode.env + 1  # each env's step has a number of its own
-            self._episode_log.write("train", step, self._watch.seconds, [episode])
+            self._log_games("train", step, [episode])
             self._write(step, {"Episode/Score": episode.score, "Episode/Length": episode.length})
             if totals := term_totals.get(episode.env):
                 self._write(step, {f"Reward/{name}": total for name, total in totals.items()})
@@ -74,7 +81,7 @@ class Reporter:
         if evaluated:
             self.eval_score = fmean(episode.score for episode in evaluated)
             values |= {"Eval/NumEpisodes": len(evaluated), "Eval/AverageReturns": self.eval_score}
-            self._episode_log.write("eval", progress.steps, self._watch.seconds, evaluated)
+            self._log_games("eval", progress.steps, evaluated)
             self._write(progress.steps, {"Episode/EvalScore": self.eval_score})
         shares = self._watch.shares()
         self._write(progress.steps, {f"Time/{name.title()}": shares[name] for name in shares})
@@ -87,6 +94,15 @@ class Reporter:
         if counts and step > self._guard_step:
             self._write(step, {f"Guard/{link}": count for link, count in counts.items()})
             self._guard_step = step
+
+    def _log_games(self, phase: str, step: int, games: list[Episode]) -> None:
+        self._episode_log.write(phase, step, self._watch.seconds, games)
+        statistics = [
+            StatisticsInstance(f"{phase}_episode_{name}", value, step, "game")
+            for game in games
+            for name, value in (("lengths", game.length), ("returns", game.score))
+        ]
+        self._dispatcher.write(statistics, "dopamine_logs")
 
     def _write(self, step: int, values: Mapping[str, float]) -> None:
         self._dispatcher.write(_statistics(step, values), self._allowlist)

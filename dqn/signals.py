@@ -16,20 +16,23 @@ class Interrupted(BaseException):
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
+        self.number = number
         self.exit_code = 128 + number
 
 
 class Signals:
-    """While entered, `STOPPING` signals ask to save and stop, and `SAVING` ones to save."""
+    """While entered, `saving` signals ask to save, and the other `STOPPING` ones also to stop."""
 
-    def __init__(self) -> None:
+    def __init__(self, saving: tuple[int, ...] = SAVING) -> None:
         self.stop: int | None = None
+        self._saving = saving
+        self._had_ctrl_c = False
         self._saves: list[int] = []
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (*STOPPING, *SAVING):
+            for number in {*STOPPING, *self._saving}:
                 under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
                 if not under_nohup:
                     self._previous[number] = signal.signal(number, self._handle)
@@ -48,17 +51,21 @@ class Signals:
             if callable(handler := self._previous[number]):
                 handler(number, None)
 
+    def on_stop(self, number: int) -> None:
+        self.stop = number
+
     def raise_if_stopped(self) -> None:
         if self.stop is not None:
             raise Interrupted(self.stop)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        if number in SAVING:
+        if number in self._saving:
             self._saves.append(number)
-        elif number == self.stop == signal.SIGINT:
+        elif number == signal.SIGINT and self._had_ctrl_c:
             # Safe at any moment: every file is either replaced whole or cut back by a resume.
             if os.isatty(1):
                 os.write(1, SHOW_CURSOR)
             os._exit(128 + number)
         else:
-            self.stop = number
+            self._had_ctrl_c |= number == signal.SIGINT
+            self.on_stop(number)

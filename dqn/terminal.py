@@ -4,11 +4,14 @@ import logging
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import starmap
 from pathlib import Path
 from typing import Self
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -19,6 +22,7 @@ from dqn.files import own_file
 
 LIVE_SECONDS = 0.5
 PLAIN_SECONDS = 30.0
+_prefix = ContextVar("prefix", default="")
 
 
 class StatusLine:
@@ -27,7 +31,7 @@ class StatusLine:
     def __init__(self) -> None:
         console = Console()
         self._live = None
-        if sys.stdout.isatty() and console.is_interactive:
+        if sys.stdout.isatty() and console.is_interactive and not _prefix.get():
             self._live = Live(console=console, auto_refresh=False, transient=True)
         self._shown = time.monotonic()
 
@@ -90,9 +94,43 @@ def messages_to(path: Path | None = None) -> Iterator[None]:
         logger.propagate = before[1]
 
 
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """For jobs that share a screen: each line says whose it is, and none is drawn live."""
+    token = _prefix.set(prefix)
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
+
+
 def say(text: str) -> None:
+    lines = "".join(f"{_prefix.get()}{line}\n" for line in text.split("\n"))
     with suppress(OSError):
-        print(text, flush=True)
+        print(lines, end="", flush=True)  # in one write, so that jobs' lines do not mix
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], right: Container[int] = ()
+) -> str:
+    """Nothing is wrapped or cut, so paths can be pasted. `right` are the columns to align so."""
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        room = " " * (widths[index] - cell_len(cell))
+        return room + cell if index in right else cell + room
+
+    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
+
+
+def printable(text: str) -> str:
+    """On one line, and without what a terminal would take as a command."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
 
 
 def duration(seconds: float) -> str:

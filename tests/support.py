@@ -114,7 +114,8 @@ def scalars(folder):
     for path in sorted(Path(folder, "metrics/tensorboard").iterdir()):
         for event in LegacyEventFileLoader(str(path)).Load():
             for value in event.summary.value:
-                found[value.tag].append((event.step, value.simple_value))
+                if value.HasField("simple_value"):
+                    found[value.tag].append((event.step, value.simple_value))
     return dict(found)
 
 

@@ -8,10 +8,10 @@ import torch
 from dqn.config.groups import CONF_DIR
 from dqn.config.load import load_settings
 from dqn.errors import ConfigError, EnvError
+from dqn.identity import identity
 from dqn.settings import EvaluateSettings, Settings, differences, flatten
 from dqn.training.checks import canonical
 from dqn.training.folder import claim_timestamp_name, locate
-from dqn.training.identity import identity
 from dqn.training.session import make_plan
 
 from support import ROOT, run, toy

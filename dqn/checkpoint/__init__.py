@@ -1,6 +1,5 @@
-"""The `checkpoints/` folder, and the lock on a run."""
+"""The `checkpoints/` folder."""
 
-from dqn.checkpoint.lock import run_lock
 from dqn.checkpoint.store import Checkpoint, CheckpointStore
 
-__all__ = ["Checkpoint", "CheckpointStore", "run_lock"]
+__all__ = ["Checkpoint", "CheckpointStore"]

@@ -137,7 +137,8 @@ class CheckpointStore:
     def discard_newest(self, unfit: Callable[[State], bool]) -> State:
         """Remove checkpoints while the newest is unfit and has a fallback. Returns what is left."""
         checkpoints = self._readable()
-        newest = next(checkpoints)
+        if (newest := next(checkpoints, None)) is None:
+            raise DamagedFileError(f"{self._folder} holds no usable checkpoint.")
         while unfit(newest.state) and (before := next(checkpoints, None)):
             self._state_path(newest.number).unlink()
             newest = before

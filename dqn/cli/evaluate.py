@@ -2,21 +2,15 @@
 
 from collections.abc import Sequence
 
-from omegaconf import DictConfig
-
-from dqn.cli.hydra_app import flags_first, run_app
-from dqn.config.groups import plain
+from dqn.cli.hydra_app import run_command
 from dqn.settings import EvaluateSettings
-from dqn.validation import parse
 
 
 def run(arguments: Sequence[str], started: float) -> None:
-    flags, overrides = flags_first(arguments)
-    run_app(job, "evaluate", EvaluateSettings, [*overrides, *flags])
+    run_command("evaluate", EvaluateSettings, job, arguments)
 
 
-def job(config: DictConfig) -> float:
-    settings = parse(EvaluateSettings, plain(config))
+def job(settings: EvaluateSettings) -> float:
     from dqn.scoring import evaluate
 
     mean: float = evaluate(settings)["mean"]

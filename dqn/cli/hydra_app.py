@@ -1,5 +1,6 @@
 """Runs a function under Hydra's own command line, and takes over the reporting of its errors."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -11,24 +12,28 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import CONF_DIR, register
+from dqn.config.groups import CONF_DIR, plain, register
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
 from dqn.settings import Section
+from dqn.validation import SectionT, parse
+
+MULTIRUN_FLAGS = {"-m", "--multirun", "hydra.mode=MULTIRUN"}
 
 
-def is_sweep(arguments: Sequence[str]) -> bool:
-    return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+def flag_value(flags: Sequence[str], *names: str) -> str | None:
+    words = [word for flag in flags for word in (flag.split("=", 1) if flag[:1] == "-" else [flag])]
+    return next((value for flag, value in itertools.pairwise(words) if flag in names), None)
 
 
-def flags_first(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+def flags_first(arguments: Sequence[str], sweeping: bool = False) -> tuple[list[str], list[str]]:
     """Hydra's flags and the respelled overrides, which Hydra wants side by side."""
     flags, overrides = [], []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         is_override = "=" in argument or argument.startswith("~")
         takes_folder = before in ("--config-dir", "-cd", "--config-path", "-cp")
         if is_override and not argument.startswith("-") and not takes_folder:
-            overrides.append(respell(argument, is_sweep(arguments)))
+            overrides.append(respell(argument, sweeping))
         else:
             flags.append(argument)
     return flags, overrides
@@ -47,3 +52,14 @@ def run_app(
         hydra.main(str(CONF_DIR), config_name, version_base="1.3")(lambda config: job(config))()
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise translate(error, schema) from error
+
+
+def run_command(
+    name: str,
+    schema: type[SectionT],
+    action: Callable[[SectionT], object],
+    arguments: Sequence[str],
+) -> None:
+    """For a command whose config is its schema and `conf/NAME.yaml`."""
+    flags, overrides = flags_first(arguments, sweeping=bool(MULTIRUN_FLAGS & set(arguments)))
+    run_app(lambda config: action(parse(schema, plain(config))), name, schema, [*overrides, *flags])

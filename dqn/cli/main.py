@@ -11,6 +11,10 @@ from dqn.signals import Interrupted
 COMMANDS = {
     "train": "train an agent, or resume a run",
     "evaluate": "score a run folder or a policy file",
+    "status": "show how each run in a folder stands",
+    "report": "turn runs into figures, tables and one page",
+    "inspect": "show and check what the agent sees",
+    "export": "write a policy as an ONNX file",
 }
 USAGE = "\n".join(
     ["Usage: dqn COMMAND [key=value ...] [--help]", ""]

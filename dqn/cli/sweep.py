@@ -1,76 +1,154 @@
-"""Before a multirun's first job: check every job, and fix the experiment's name."""
+"""A multirun: check every job, fix the experiment's name, launch, and count the outcomes."""
 
-import itertools
+import os
+import shutil
+import signal
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
 
-from dqn.config.groups import quote
-from dqn.config.load import load_settings
-from dqn.config.messages import translate
-from dqn.errors import ConfigError
-from dqn.settings import Settings, differences
-from dqn.training.checks import canonical
+from dqn.cli.hydra_app import MULTIRUN_FLAGS, run_app
+from dqn.config.grid import Grid, Source, expand, labelled
+from dqn.config.groups import quote, register
+from dqn.config.load import to_settings
+from dqn.errors import ConfigError, DqnError, explain
+from dqn.settings import Settings
+from dqn.signals import SAVING, Interrupted, Signals
+from dqn.sweeps.board import Board, Outcome
+from dqn.sweeps.engine import Engine
+from dqn.sweeps.job import Sweep
+from dqn.terminal import command, messages_to, say
 from dqn.training.folder import OUTPUTS, claim_timestamp_name
-from dqn.training.identity import identity
-from dqn.training.session import make_plan
+
+register()  # a launcher's worker imports this module, and then composes its job's config
 
 
-def prepare_sweep(flags: Sequence[str], overrides: Sequence[str], cleanup: ExitStack) -> list[str]:
-    """Returns the overrides to add."""
-    config_dir = _config_dir(flags)
-    jobs = [canonical(load_settings(job, config_dir)) for job in _expand(overrides)]
-    folders: dict[str, str] = {}
-    runs: dict[tuple[str | None, ...], Settings] = {}
-    for job in jobs:
-        make_plan(job)
-        twin = runs.setdefault((job.resume or job.run_dir or job.name, identity(job)), job)
-        if keys := [key for key in differences(twin, job) if not key.startswith("choices")]:
-            raise ConfigError(
-                f"{', '.join(keys)} does not change what is learned, so these jobs would be one "
-                "run in one folder. Give each value a command with a name= of its own."
-            )
-        if job.run_dir and folders.setdefault(job.run_dir, identity(job)) != identity(job):
-            raise ConfigError(
-                f"run_dir={job.run_dir} is one folder for several jobs. Use name= instead, and "
-                "each job gets its own folder under it."
-            )
+class StopRelay(Signals):
+    """Hands a stop on to the jobs, which may be in other processes or on other machines."""
 
-    added, name = [], jobs[0].name
-    if jobs[0].dry_run or jobs[0].run_dir or jobs[0].resume:
-        sweep_dir = cleanup.enter_context(tempfile.TemporaryDirectory())
-    else:
-        if name is None:
-            name = claim_timestamp_name()
-            added.append(f"name={quote(name)}")
-        sweep_dir = str(OUTPUTS / name)
-    if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
-        added.append(f"hydra.sweep.dir={quote(sweep_dir)}")
-    return added
+    def __init__(self, board: Board, engine: Engine) -> None:
+        # Jobs that Slurm has queued should outlast a closed terminal.
+        super().__init__((*SAVING, signal.SIGHUP) if engine.kind == "submitit" else SAVING)
+        self._board = board
+
+    def on_stop(self, number: int) -> None:
+        super().on_stop(number)
+        self._board.ask_to_stop(number)
 
 
-def _expand(overrides: Sequence[str]) -> list[tuple[str, ...]]:
-    """The jobs of a grid. Globs and search spaces are left to each job to check."""
+def run_sweep(flags: Sequence[str], overrides: Sequence[str], source: Source) -> None:
+    grid = expand(overrides, source)
+    first = grid.jobs[0]
+    together = grid.sweeper.get("n_jobs", grid.trials) if grid.trials else len(grid.jobs)
+    engine = Engine.of(grid.launcher, together)
+    _check(grid, engine)
+    if first.dry_run:
+        return
+
+    added, name = [], first.name
+    with ExitStack() as cleanup:
+        if engine.kind == "ray":
+            _connect_to_ray(grid, cleanup)
+        if (first.run_dir or first.resume) and engine.is_local:
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        else:
+            name = name or claim_timestamp_name()
+            folder = (OUTPUTS / name).absolute()
+            folder.mkdir(parents=True, exist_ok=True)
+            if not (first.name or first.resume):
+                added.append(f"name={quote(name)}")
+                say(f"To go on with this sweep later, repeat the command with name={name}")
+        if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
+            added.append(f"hydra.sweep.dir={quote(str(folder))}")
+        mode = [] if MULTIRUN_FLAGS & {*flags, *overrides} else ["--multirun"]
+        outcomes = _launch(grid, engine, folder, [*overrides, *added, *flags, *mode])
+    _tally(outcomes, grid, None if first.run_dir or first.resume else folder)
+
+
+def job(config: DictConfig, sweep: Sweep, swept: Sequence[str]) -> float | None:
+    hydra = HydraConfig.get()
+    return sweep.run_job(
+        hydra.job.num, lambda: labelled(to_settings(config, hydra), hydra.overrides.task, swept)
+    )
+
+
+def _check(grid: Grid, engine: Engine) -> None:
+    first = grid.jobs[0]
+    if grid.trials and first.objective != "train_score" and not first.runner.eval_episodes:
+        raise ConfigError(
+            f"objective={first.objective} needs evaluation. Raise runner.eval_episodes, or use "
+            "objective=train_score."
+        )
+    if "slurm" in grid.launcher["_target_"].lower() and not (
+        first.dry_run or shutil.which("sbatch")
+    ):
+        raise ConfigError("launcher=slurm: there is no sbatch here. Start it on a login node.")
+    from dqn.sweeps.checks import check_jobs, one_folder_for_all  # imports torch
+
+    if grid.trials and (chosen := first.run_dir or first.resume):
+        raise one_folder_for_all(chosen)
+    with messages_to():
+        check_jobs(grid.jobs, engine, grid.trials or 1)
+
+
+def _connect_to_ray(grid: Grid, cleanup: ExitStack) -> None:
+    """Before the launcher would, because Ray takes SIGTERM for itself as it starts."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # it would fold the jobs' lines into one
+    import ray
+
     try:
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
-    except HydraException as error:
-        raise translate(error, Settings) from None
-    axes = []
-    for text, override in zip(overrides, parsed, strict=True):
-        if override.key_or_group == "hydra.mode":
-            continue
-        if not override.is_sweep_override():
-            axes.append([text])
-        elif override.is_discrete_sweep() and "glob(" not in text:
-            key = override.get_key_element()
-            axes.append([f"{key}={value}" for value in override.sweep_string_iterator()])
-    return list(itertools.product(*axes))
+        ray.init(**grid.launcher["ray"]["init"])
+    except (ConnectionError, ValueError) as error:
+        raise DqnError(f"Cannot reach Ray: {error} Check hydra.launcher.ray.init.") from error
+    cleanup.callback(ray.shutdown)
 
 
-def _config_dir(flags: Sequence[str]) -> str | None:
-    words = [word for flag in flags for word in (flag.split("=", 1) if flag[0] == "-" else [flag])]
-    pairs = itertools.pairwise(words)
-    return next((value for flag, value in pairs if flag in ("--config-dir", "-cd")), None)
+def _launch(grid: Grid, engine: Engine, folder: Path, arguments: list[str]) -> list[Outcome]:
+    board = Board(Path(tempfile.mkdtemp(prefix=".sweep-", dir=None if engine.is_local else folder)))
+    worst = None
+    if grid.trials:
+        worst = float("inf" if grid.sweeper.get("direction") == "minimize" else "-inf")
+    task = partial(job, sweep=Sweep(board, engine, worst), swept=grid.swept)
+    all_ended = engine.is_local
+    with StopRelay(board, engine) as relay:
+        try:
+            run_app(task, "train", Settings, arguments)
+            all_ended = True
+            relay.raise_if_stopped()
+            return board.outcomes()
+        except Interrupted:
+            say("The sweep has stopped. The same command goes on with it.")
+            raise
+        except Exception as error:
+            if relay.stop:
+                say("The sweep has stopped. The same command goes on with it.")
+                raise Interrupted(relay.stop) from None
+            if isinstance(error, DqnError | OSError):
+                raise
+            raise DqnError(
+                f"The launcher failed, as when a job is cancelled or runs out of memory.\n"
+                f"{explain(error).strip()}\nThe same command goes on with the sweep. To see how it "
+                f"stands:\n  {command('status', 'runs', folder)}"
+            ) from error
+        finally:
+            if all_ended:  # jobs that are still queued or running need it
+                shutil.rmtree(board.path, ignore_errors=True)
+
+
+def _tally(outcomes: Sequence[Outcome], grid: Grid, folder: Path | None) -> None:
+    counts = Counter(outcome.status for outcome in outcomes)
+    say(f"Jobs: {', '.join(f'{count} {status}' for status, count in sorted(counts.items()))}.")
+    if folder and counts["finished"]:
+        say(f"For the figures and tables:\n  {command('report', 'runs', folder)}")
+    # To diverge is an answer to a search's question, as long as some trial gave another.
+    harmless = ("finished", "diverged") if grid.trials and counts["finished"] else ("finished",)
+    if failed := [outcome for outcome in outcomes if outcome.status not in harmless]:
+        lines = [f"\n  #{one.job} {one.folder or ''}: {one.error or one.status}" for one in failed]
+        raise DqnError(f"{len(failed)} of {len(outcomes)} jobs failed.{''.join(lines)}")

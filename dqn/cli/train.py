@@ -1,52 +1,63 @@
 """`dqn train`."""
 
 import signal
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import partial
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
-from dqn.cli.hydra_app import flags_first, is_sweep, run_app
+from dqn.cli.hydra_app import MULTIRUN_FLAGS, flag_value, flags_first, run_app
+from dqn.config.grid import Source
 from dqn.config.load import to_settings
-from dqn.errors import explain
 from dqn.settings import Settings
 from dqn.signals import SAVING
-from dqn.terminal import say
 from dqn.training.envs import early_envs
 
 ONLY_PRINTING = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info", "--version"}
+SWEEP_GROUPS = ("launcher=", "search=", "hydra/launcher=", "hydra/sweeper=")
 
 
 def run(arguments: Sequence[str], started: float) -> None:
     for number in SAVING:  # until there is a run to save, these would kill the process
         signal.signal(number, signal.SIG_IGN)
-    flags, overrides = flags_first(arguments)
-    with ExitStack() as cleanup:
-        if is_sweep(arguments) and not ONLY_PRINTING & {flag.split("=")[0] for flag in flags}:
-            from dqn.cli.sweep import prepare_sweep
+    source = Source(
+        flag_value(arguments, "--config-dir", "-cd")
+        or flag_value(arguments, "--config-path", "-cp"),
+        flag_value(arguments, "--config-name", "-cn") or "train",
+    )
+    sweeping = _is_sweep(arguments, source)
+    flags, overrides = flags_first(arguments, sweeping)
+    if sweeping and not ONLY_PRINTING & {flag.split("=")[0] for flag in flags}:
+        from dqn.cli.sweep import run_sweep
 
-            overrides += prepare_sweep(flags, overrides, cleanup)
+        run_sweep(flags, overrides, source)
+    else:
         run_app(partial(job, started=started), "train", Settings, [*overrides, *flags])
 
 
 def job(config: DictConfig, started: float) -> float | None:
-    """Returns the final evaluation score."""
-    hydra = HydraConfig.get()
-    in_sweep = hydra.mode == RunMode.MULTIRUN
-    started = time.monotonic() if in_sweep else started
-    try:
-        settings = to_settings(config, hydra)
-        with early_envs(settings) as envs:
-            # Torch takes seconds to import. Neither a mistyped key nor the envs should wait for it.
-            from dqn.training.session import train
+    """Returns the objective."""
+    settings = to_settings(config, HydraConfig.get())
+    with early_envs(settings) as envs:
+        # Torch takes seconds to import. Neither a mistyped key nor the envs should wait for it.
+        from dqn.training.session import train
 
-            score: float | None = train(settings, started, envs).get("eval_score")
-    except Exception as error:
-        if in_sweep:  # Hydra would say nothing until every other job is done
-            say(f"Job {hydra.job.num} failed: {explain(error)}")
-        raise
-    return score
+        objective: float | None = train(settings, started, envs).get(settings.objective)
+    return objective
+
+
+def _is_sweep(arguments: Sequence[str], source: Source) -> bool:
+    chosen = [a for a in arguments if a.startswith(SWEEP_GROUPS) and not a.endswith("=null")]
+    if chosen or MULTIRUN_FLAGS & set(arguments):
+        return True
+    if source.config_dir:  # the user's own file may set the mode
+        with suppress(HydraException, OmegaConfBaseException, YAMLError):
+            experiment = [a for a in arguments if a.startswith("experiment=")]
+            return bool(source.compose(experiment).hydra.mode == RunMode.MULTIRUN)
+    return False

@@ -13,7 +13,8 @@ from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from dqn.envs.catalog import find_game, single_player_games
-from dqn.settings import EvaluateSettings, Settings
+from dqn.hardware import usable_cores
+from dqn.settings import EvaluateSettings, ExportSettings, ReportSettings, Settings, StatusSettings
 
 GROUPS = ("env", "preprocessing", "buffer", "agent", "experiment")
 PACKAGE_LINE = re.compile(r"^\ufeff?[ \t]*(#[ \t]*@package\b.*)", re.MULTILINE)
@@ -27,10 +28,15 @@ def register() -> None:
     # Plain nodes, typed afterwards by the schema: Hydra's own int fields refuse `1e6`.
     store = ConfigStore.instance()
     store.store("train_schema", Settings().model_dump(mode="json", exclude={"choices"}))
-    store.store("evaluate_schema", EvaluateSettings().model_dump(mode="json"))
+    for schema in (EvaluateSettings, StatusSettings, ReportSettings, ExportSettings):
+        name = schema.__name__.removesuffix("Settings").lower()
+        store.store(f"{name}_schema", schema().model_dump(mode="json"))
     for game in single_player_games():
         store.store(game, {"id": game}, group="env")
-    OmegaConf.register_new_resolver("dqn.is_atari", lambda name: bool(find_game(str(name))))
+    OmegaConf.register_new_resolver(
+        "dqn.is_atari", lambda name: bool(find_game(str(name))), replace=True
+    )
+    OmegaConf.register_new_resolver("dqn.cores", usable_cores, replace=True)
     # Hydra would miss `# @package _global_` after a comment, a `---` or a byte-order mark.
     read_header = ConfigSource._get_header_dict
     ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
@@ -38,7 +44,9 @@ def register() -> None:
     )
 
 
-def compose_train(overrides: Sequence[str], config_dir: str | None = None) -> DictConfig:
+def compose_train(
+    overrides: Sequence[str], config_dir: str | None = None, config_name: str = "train"
+) -> DictConfig:
     """The training config with its `hydra` node. `config_dir` holds the user's own options."""
     register()
     search = (
@@ -47,7 +55,7 @@ def compose_train(overrides: Sequence[str], config_dir: str | None = None) -> Di
         else []
     )
     with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
-        return compose("train", [*overrides, *search], return_hydra_config=True)
+        return compose(config_name, [*overrides, *search], return_hydra_config=True)
 
 
 def plain(config: DictConfig) -> dict[str, Any]:

@@ -6,16 +6,26 @@ from hydra.errors import MissingConfigException, OverrideParseException
 
 from dqn.config.groups import GROUPS
 from dqn.errors import ConfigError, suggest
+from dqn.extras import missing_extra
 from dqn.settings import Section, Settings
 from dqn.validation import unknown_key
 
 MOST_OPTIONS_LISTED = 20
+PLUGIN_EXTRAS = {
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/submitit_slurm": "slurm",
+    "hydra/launcher/submitit_local": "slurm",
+    "hydra/launcher/ray": "ray",
+    "hydra/sweeper/optuna": "search",
+}
 
 
 def translate(error: Exception, schema: type[Section]) -> ConfigError:
     text = str(error)
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file in PLUGIN_EXTRAS:
+        return missing_extra(PLUGIN_EXTRAS[error.missing_cfg_file], error.missing_cfg_file)
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, option = error.missing_cfg_file.partition("/")
+        group, _, option = error.missing_cfg_file.rpartition("/")
         hint = suggest(option.lower().removeprefix("ale/"), error.options)
         if group == "env":
             others = f"For a Gymnasium id, use env=gym env.id={option}. --help lists the games."
@@ -36,7 +46,9 @@ def translate(error: Exception, schema: type[Section]) -> ConfigError:
         key = match[1]
         if re.search(r"(kwargs|custom|options)\.", key):
             return ConfigError(f"{key} is a new key, so it needs a plus: +{key}=...")
-        return ConfigError(unknown_key(schema, key, GROUPS if schema is Settings else ()))
+        return ConfigError(
+            unknown_key(schema, key, (*GROUPS, "launcher", "search") if schema is Settings else ())
+        )
     if match := re.match(r"Ambiguous value for argument '(.+)'", text):
         return ConfigError(f"{match[1]} has several values. To sweep, add -m. A list is [a,b].")
     cause = f"\n{error.__cause__}" if error.__cause__ else ""

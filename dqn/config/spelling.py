@@ -7,7 +7,7 @@ from dqn.envs.catalog import find_game, squash, suites
 from dqn.errors import ConfigError
 from dqn.files import user_path
 
-PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output")
+PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs")
 TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
 
 
@@ -27,6 +27,10 @@ def respell(argument: str, sweeping: bool = False) -> str:
             # It is a path as it stands, whatever Hydra would make of its commas and braces.
             literal = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
             return f"{key}={quote(literal)}"
+        if key == "runs" and "," in value:
+            return (
+                f"runs=[{','.join(quote(part.strip()) for part in value.strip('[]').split(','))}]"
+            )
         return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value) and (",0" in value or not sweeping):
         raise ConfigError(

@@ -1,6 +1,6 @@
 """Collectors and their dispatcher, with the interface and file layout of Dopamine's metrics."""
 
-from dqn.metrics.collector import Collector
+from dqn.metrics.collector import Collector, RunInfo
 from dqn.metrics.collector_dispatcher import (
     AVAILABLE_COLLECTORS,
     CollectorDispatcher,
@@ -12,6 +12,7 @@ __all__ = [
     "AVAILABLE_COLLECTORS",
     "Collector",
     "CollectorDispatcher",
+    "RunInfo",
     "StatisticsInstance",
     "add_collector",
 ]

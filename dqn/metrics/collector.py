@@ -3,12 +3,21 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.types import State
 
 BaseDir = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    name: str  # of the run's folder
+    experiment: str | None
+    settings: dict[str, Any]  # those that decide what is learned, by dotted key
 
 
 class Collector(ABC):
@@ -29,6 +38,9 @@ class Collector(ABC):
 
     def check_type(self, data_type: str) -> bool:
         return data_type in self._supported_types
+
+    def start(self, run: RunInfo) -> None:
+        """Called before this process's first statistic, and after any `load_state_dict`."""
 
     def flush(self) -> None:
         """Called at the end of each iteration."""

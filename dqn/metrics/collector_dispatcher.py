@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 from dqn.errors import ConfigError, suggest
-from dqn.metrics.collector import BaseDir, Collector, names
+from dqn.metrics.collector import BaseDir, Collector, RunInfo, names
 from dqn.metrics.console_collector import ConsoleCollector
+from dqn.metrics.dopamine_logs_collector import DopamineLogsCollector
+from dqn.metrics.optional_collector import optional
 from dqn.metrics.pickle_collector import PickleCollector
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.metrics.tensorboard_collector import TensorboardCollector
+from dqn.metrics.trackers import MlflowCollector, WandbCollector
 from dqn.types import State
 
 CollectorConstructor = Callable[[BaseDir], Collector]
@@ -18,6 +21,9 @@ AVAILABLE_COLLECTORS: dict[str, CollectorConstructor] = {
     "console": ConsoleCollector,
     "pickle": PickleCollector,
     "tensorboard": TensorboardCollector,
+    "dopamine_logs": optional("dopamine_logs", DopamineLogsCollector),
+    "mlflow": optional("mlflow", MlflowCollector),
+    "wandb": optional("wandb", WandbCollector),
 }
 
 
@@ -50,6 +56,11 @@ class CollectorDispatcher:
         self._known = {*available, *(c.get_name() for c in self._collectors.values())}
         self._loaded_state: State = {}
         self._unflushed: set[str] = set()
+
+    def start(self, run: RunInfo) -> None:
+        for collector in self._collectors.values():
+            if isinstance(collector, Collector):  # one written for Dopamine has no such hook
+                collector.start(run)
 
     def write(
         self,

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from dqn.episodes import HEADER, format_row, read_episodes
 from dqn.files import own_file, replacing, sync
 from dqn.types import Episode, State
 
-HEADER = "phase,step,seconds,score,length,truncated\n"
 logger = logging.getLogger(__name__)
 
 
@@ -16,9 +16,13 @@ class EpisodeLog:
         self._path = own_file(path)
         self._rows = 0
 
+    @property
+    def rows(self) -> int:
+        return self._rows
+
     def write(self, phase: str, step: int, seconds: float, episodes: Iterable[Episode]) -> None:
         rows = [
-            f"{phase},{step},{seconds:.2f},{episode.score},{episode.length},{episode.truncated:d}\n"
+            format_row(phase, step, seconds, episode.score, episode.length, episode.truncated)
             for episode in episodes
         ]
         with self._path.open("a", encoding="utf-8") as file:
@@ -33,7 +37,10 @@ class EpisodeLog:
     def load_state_dict(self, state: State) -> None:
         """Cut by rows, not bytes, so that a file saved again with other line ends stays whole."""
         lines = self._path.read_bytes().splitlines() if self._path.exists() else []
-        rows = [line for line in lines if line.strip()][1 : state.get("rows", 0) + 1]
+        rows = [line for line in lines if line.strip()][1:]
+        if rows and lines[0] != HEADER.strip().encode():  # a spreadsheet's own dialect
+            rows = [format_row(*row).strip().encode() for row in read_episodes(self._path).tolist()]
+        rows = rows[: state.get("rows", 0)]
         if len(rows) < state.get("rows", 0):
             logger.warning(
                 "%s has only %d of the %d games that were logged.",

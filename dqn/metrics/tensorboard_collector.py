@@ -1,15 +1,18 @@
-"""One TensorBoard scalar for each statistic."""
+"""TensorBoard's event files: a scalar or a clip for each statistic, and the run's settings."""
 
+import json
+import struct
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from dqn.files import cut_back, own_file, sync
-from dqn.metrics.collector import BaseDir, Collector
+from dqn.metrics.collector import BaseDir, Collector, RunInfo
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.types import State
 
@@ -20,25 +23,30 @@ class TensorboardCollector(Collector):
     """Writes in the caller's thread, so a full disk is an error and a file's length is exact."""
 
     def __init__(self, base_dir: BaseDir) -> None:
-        super().__init__(base_dir)
+        super().__init__(base_dir, ["gif"])
         self._events = self._folder()
         self._path: Path | None = None
 
     def get_name(self) -> str:
         return "tensorboard"
 
-    def write(self, statistics: Sequence[StatisticsInstance]) -> None:
-        events = [
-            Event(
-                wall_time=time.time(),
-                step=int(statistic.step),
-                summary=Summary(
-                    value=[Summary.Value(tag=statistic.name, simple_value=float(statistic.value))]
-                ),
+    def start(self, run: RunInfo) -> None:
+        """The HParams tab's row. In the scalars' own file, it makes no second TensorBoard run."""
+        if not self._files():
+            values = {
+                key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
+                for key, value in run.settings.items()
+            }
+            name = (
+                f"{run.experiment}/{run.name}" if run.experiment else str(self._events.parents[1])
             )
-            for statistic in statistics
-            if self.check_type(statistic.type)
-        ]
+            self._append([(0, hparams_pb(values, trial_id=name))])
+
+    def write(self, statistics: Sequence[StatisticsInstance]) -> None:
+        self._append([(int(s.step), _summary(s)) for s in statistics if self.check_type(s.type)])
+
+    def _append(self, summaries: list[tuple[int, Summary]]) -> None:
+        events = [Event(wall_time=time.time(), step=step, summary=s) for step, s in summaries]
         if self._path is None:
             # TensorBoard reads files in the order of their names.
             name = f"{PREFIX}{int(time.time())}.{len(self._files()):06d}"
@@ -62,3 +70,13 @@ class TensorboardCollector(Collector):
 
     def _files(self) -> list[Path]:
         return sorted(self._events.glob(f"{PREFIX}*"))
+
+
+def _summary(statistic: StatisticsInstance) -> Summary:
+    if statistic.type == "gif":  # TensorBoard's Images tab plays these
+        width, height = struct.unpack("<HH", statistic.value[6:10])
+        image = Summary.Image(
+            height=height, width=width, colorspace=3, encoded_image_string=statistic.value
+        )
+        return Summary(value=[Summary.Value(tag=statistic.name, image=image)])
+    return Summary(value=[Summary.Value(tag=statistic.name, simple_value=float(statistic.value))])

@@ -13,7 +13,7 @@ from dqn.settings.agent import (
     RewardSettings,
     TargetSettings,
 )
-from dqn.settings.commands import EvaluateSettings
+from dqn.settings.commands import EvaluateSettings, ExportSettings, ReportSettings, StatusSettings
 from dqn.settings.env import Crop, EnvSettings, Preprocessing
 from dqn.settings.fields import Section, Workers, differences, flatten
 from dqn.settings.network import NetworkSettings
@@ -34,15 +34,18 @@ __all__ = [
     "EnvSettings",
     "EpsilonSettings",
     "EvaluateSettings",
+    "ExportSettings",
     "GuardSettings",
     "MetricsSettings",
     "NetworkSettings",
     "OptimizerSettings",
     "Preprocessing",
+    "ReportSettings",
     "RewardSettings",
     "RunnerSettings",
     "Section",
     "Settings",
+    "StatusSettings",
     "TargetSettings",
     "Workers",
     "differences",

@@ -1,10 +1,10 @@
 """The commands that read stored runs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dqn.settings.fields import Device, Episodes, Fraction, Section, Seed, Workers
+from dqn.settings.fields import Device, Episodes, Float, Fraction, Section, Seed, Workers
 
 
 class EvaluateSettings(Section):
@@ -18,4 +18,25 @@ class EvaluateSettings(Section):
     output: str | None = None
     device: Device = "auto"
     workers: Workers = "auto"
+    trust: bool = False
+    video: bool = False
+    gif: bool = False
+    panel: bool = False
+    video_episodes: Annotated[Episodes, Field(ge=1)] = 1
+    gif_seconds: Annotated[Float, Field(gt=0, le=120)] = 20.0
+
+
+class StatusSettings(Section):
+    runs: str | tuple[str, ...] | None = "outputs"
+
+
+class ReportSettings(Section):
+    runs: str | tuple[str, ...] | None = None
+    output: str | None = None
+    scores: Literal["auto", "eval", "train"] = "auto"
+
+
+class ExportSettings(Section):
+    checkpoint: str | None = None
+    output: str | None = None
     trust: bool = False

@@ -71,6 +71,7 @@ class Settings(Section):
     warm_start_optimizer: bool = True
     dry_run: bool = False
     trust: bool = False
+    objective: Literal["eval_score", "best_score", "train_score"] = "eval_score"
     env: EnvSettings = EnvSettings()
     preprocessing: Preprocessing = Preprocessing()
     buffer: BufferSettings = BufferSettings()

@@ -6,6 +6,7 @@ from functools import partial
 from dqn.envs import describe_env, make_game
 from dqn.envs.catalog import find_game
 from dqn.envs.group import Group
+from dqn.extras import require_extra
 from dqn.files import user_path
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
@@ -32,6 +33,8 @@ def check_settings(settings: Settings) -> EnvSpec:
     known = [*AVAILABLE_COLLECTORS, *custom_collectors(settings.metrics)]
     check_names(settings.metrics.collectors, known, "metrics.collectors")
     check_names(settings.metrics.frequent_allowlist, known, "metrics.frequent_allowlist")
+    for name in sorted({"wandb", "mlflow"} & set(settings.metrics.collectors)):
+        require_extra(name, f"The {name} collector")
     allow_local_imports(settings.env)
     if not find_game(settings.env.id):  # many envs find a missing package only when they reset
         with closing(Group(partial(make_game, settings.env, protocol), {0: 0})) as trial:

@@ -18,6 +18,7 @@ from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay.frames import FrameStore
 from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
+from dqn.terminal import size
 from dqn.training.build import Resources, build_runner
 from dqn.types import EnvSpec
 
@@ -153,7 +154,3 @@ def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> fl
             while runner.agent.updates == updates:  # a whole rollout, where there are those
                 runner.step()
         return (runner.progress.steps - first) / seconds
-
-
-def size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

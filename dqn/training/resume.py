@@ -8,11 +8,10 @@ from typing import Any
 from dqn.checkpoint import CheckpointStore
 from dqn.errors import ConfigError, DamagedFileError, DqnError
 from dqn.files import user_path
+from dqn.identity import STRUCTURAL, Changes, describe, learning_changes
 from dqn.plugins import require_trust
-from dqn.policy import only_run_inside
+from dqn.run_folder import COMMAND_KEYS, RunFolder, only_run_inside
 from dqn.settings import Section, Settings, differences
-from dqn.training.folder import COMMAND_KEYS, RunFolder
-from dqn.training.identity import STRUCTURAL, Changes, describe, learning_changes
 from dqn.validation import parse
 
 

@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dqn.archive import write_archive
-from dqn.checkpoint import CheckpointStore, run_lock
+from dqn.checkpoint import CheckpointStore
 from dqn.envs import VectorEnv
 from dqn.errors import DqnError, explain
 from dqn.guards import GuardError
+from dqn.identity import learning_settings
+from dqn.locks import run_lock
+from dqn.metrics import RunInfo
+from dqn.run_folder import RunFolder, read_summary
 from dqn.settings import Settings
 from dqn.signals import Interrupted, Signals
 from dqn.terminal import StatusLine, command, duration, messages_to
@@ -19,8 +23,8 @@ from dqn.training.banner import banner, tensorboard_command
 from dqn.training.build import Resources, build_runner, choose_resources
 from dqn.training.checks import canonical, check_settings
 from dqn.training.estimate import Estimate, estimate_needs, measure_speed
-from dqn.training.folder import OUTPUTS, RunFolder, claim_timestamp_name, folder_under, locate
-from dqn.training.summary import Summary, read_summary
+from dqn.training.folder import OUTPUTS, claim_timestamp_name, folder_under, locate
+from dqn.training.summary import Summary
 from dqn.training.supervisor import RunSupervisor
 from dqn.training.warm_start import WarmStart, read_warm_start
 from dqn.types import EnvSpec
@@ -41,17 +45,20 @@ class Plan:
 
 
 def train(
-    settings: Settings, started: float | None = None, envs: VectorEnv | None = None
+    settings: Settings,
+    started: float | None = None,
+    envs: VectorEnv | None = None,
+    signals: Signals | None = None,
 ) -> dict[str, Any]:
     """Run or resume to the end of the budget, and return the summary.
 
     `started` is when the time budget began, on the monotonic clock. `envs` are those of
-    `early_envs`, which the caller closes.
+    `early_envs`, which the caller closes. `signals` are the caller's own, already entered.
     """
     started = time.monotonic() if started is None else started
     settings = canonical(settings)
     with messages_to(), ExitStack() as cleanup:
-        signals = cleanup.enter_context(Signals())
+        signals = signals or cleanup.enter_context(Signals())
         folder = locate(settings)
         if folder and folder.path.is_dir() and not settings.dry_run:
             if not settings.trust:
@@ -143,7 +150,7 @@ def _prepare(
     """Build the runner and bring it to its last checkpoint, or to a first one at step 0."""
     settings, resources = plan.settings, plan.resources
     store = CheckpointStore(folder.checkpoints, settings.checkpoint.keep)
-    cleanup.enter_context(messages_to(folder.path / "train.log"))
+    cleanup.enter_context(messages_to(folder.log))
     checkpoint, changes = None, {}
     if folder.has_run:
         checkpoint = store.newest_usable()
@@ -164,14 +171,20 @@ def _prepare(
     )
     if checkpoint:
         supervisor.restore(checkpoint, changes)
+        runner.reporter.start(_describe(settings, folder))
     else:
         if plan.warm_start:
             plan.warm_start.apply(runner.agent, settings, plan.spec)
         runner.start()
+        runner.reporter.start(_describe(settings, folder))
         runner.watch.lap("setup")
         supervisor.save()
     runner.watch.lap("setup")
     return supervisor
+
+
+def _describe(settings: Settings, folder: RunFolder) -> RunInfo:
+    return RunInfo(folder.path.name, settings.name, settings.choices | learning_settings(settings))
 
 
 def _run(supervisor: RunSupervisor) -> None:
@@ -181,8 +194,9 @@ def _run(supervisor: RunSupervisor) -> None:
             stopped_by = runner.run(supervisor)
         runner.reporter.guard_counts(runner.progress.steps, runner.guards.counts)
         summary.write("finished", stopped_by)
-    except Interrupted as interruption:
-        summary.write("interrupted", str(interruption))
+    except (Interrupted, SystemExit) as interruption:  # a launcher exits once it has requeued
+        cause = str(interruption) if isinstance(interruption, Interrupted) else "launcher"
+        summary.write("interrupted", cause)
         go_on = command("train", "resume", folder.path)
         logger.info("Saved at step %d. To go on:\n  %s", runner.progress.steps, go_on)
         raise
@@ -207,7 +221,7 @@ def _record_failure(supervisor: RunSupervisor, error: Exception) -> None:
     runner, folder = supervisor.runner, supervisor.folder
     message = explain(error)
     if isinstance(error, GuardError) and not runner.settings.guards.strict:
-        with suppress(OSError, StopIteration):
+        with suppress(OSError, DqnError):
             supervisor.discard_stuck_checkpoints()
     with suppress(OSError):
         supervisor.summary.write("failed", error=message)

@@ -3,7 +3,6 @@
 import json
 import platform
 import subprocess
-import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,13 @@ import psutil
 import torch
 
 from dqn import hardware
-from dqn.errors import DqnError
 from dqn.files import write_json
+from dqn.run_folder import SUMMARY_VERSION, read_summary, timestamp
 from dqn.runner import Runner
 from dqn.training.build import Resources
 
-SUMMARY_VERSION = 1
 DISTRIBUTION = "dqn-atari"
 PACKAGES = (DISTRIBUTION, "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless")
-
-
-def read_summary(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or damaged: a resume needs nothing from it."""
-    try:
-        summary = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-    if not isinstance(summary, dict) or not isinstance(summary.get("format_version"), int):
-        return {}
-    if summary["format_version"] > SUMMARY_VERSION:
-        raise DqnError(f"{path} is from a newer release. Upgrade the package to open it.")
-    return summary
 
 
 class Summary:
@@ -44,12 +29,14 @@ class Summary:
         self.best: tuple[float, int] | None = None  # score and step
         self.saved_step: int | None = None
         self._invocation: dict[str, Any] = {
-            "started": _now(),
+            "started": timestamp(),
             "commit": source_commit(),
             "packages": package_versions(),
             "hardware": _hardware(resources),
         }
-        self._provenance = read_summary(path).get("provenance") or self._invocation
+        before = read_summary(path)
+        self.saved: str | None = before.get("saved")  # the time of the last checkpoint
+        self._provenance = before.get("provenance") or self._invocation
         self._restarts: list[dict[str, Any]] = self._provenance.get("restarts", [])
 
     def restarted(self, changes: dict[str, tuple[Any, Any]]) -> None:
@@ -69,7 +56,10 @@ class Summary:
             "seconds": round(runner.watch.seconds, 2),
             "steps_per_second": runner.progress.steps_per_second,
             "saved_step": self.saved_step,
-            "written": _now(),
+            "saved": self.saved,
+            "written": timestamp(),
+            "host": platform.node(),
+            "games": runner.reporter.games_logged,
             "train_score": runner.reporter.recent_score,
             "eval_score": runner.reporter.eval_score,
             "best_score": best_score,
@@ -121,7 +111,3 @@ def _hardware(resources: Resources) -> dict[str, Any]:
         "threads": resources.threads,
         "workers": resources.workers,
     }
-
-
-def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

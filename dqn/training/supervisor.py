@@ -10,14 +10,14 @@ import torch
 
 from dqn.checkpoint import Checkpoint, CheckpointStore
 from dqn.errors import DamagedFileError
+from dqn.identity import Changes, decides_learning, describe
 from dqn.policy import Policy
+from dqn.run_folder import RunFolder, storable, timestamp
 from dqn.runner import Runner
 from dqn.signals import Signals
 from dqn.terminal import StatusLine
 from dqn.training.banner import status
 from dqn.training.build import Resources
-from dqn.training.folder import RunFolder, storable
-from dqn.training.identity import LEARNING, NOT_LEARNING, Changes, describe
 from dqn.training.summary import DISTRIBUTION, Summary, package_versions
 from dqn.types import State
 
@@ -66,7 +66,7 @@ class RunSupervisor:
             "inexact": self.summary.inexact,
         }
         self.store.save(state, runner.replay.journals())
-        self.summary.saved_step = runner.progress.steps
+        self.summary.saved_step, self.summary.saved = runner.progress.steps, timestamp()
         self._save_policy(self.folder.latest_policy)
         self._write_summary()
         runner.watch.lap("saving")
@@ -91,7 +91,7 @@ class RunSupervisor:
             for name, value in self._machine().items()
             if state["machine"].get(name) != value
         ]
-        if learned := [k for k in changes if k.startswith(LEARNING) and k not in NOT_LEARNING]:
+        if learned := [key for key in changes if decides_learning(key)]:
             reasons.append(f"{', '.join(learned)} changed")
         if self.resources.device.type != "cpu":
             reasons.append("GPU arithmetic does not repeat exactly")

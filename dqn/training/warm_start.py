@@ -13,8 +13,8 @@ from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError, DamagedFileError
 from dqn.networks.q_network import ACTION_ROWS
 from dqn.policy import Policy, find_policy
+from dqn.run_folder import RunFolder
 from dqn.settings import Settings, differences
-from dqn.training.folder import RunFolder
 from dqn.types import EnvSpec, State
 
 logger = logging.getLogger(__name__)

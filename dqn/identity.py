@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from dqn.settings import Settings, differences
+from dqn.settings import Settings, differences, flatten
 
 LEARNING = (
     "seed",
@@ -38,12 +38,18 @@ STRUCTURAL = (
 Changes = dict[str, tuple[Any, Any]]
 
 
+def decides_learning(key: str) -> bool:
+    return key.startswith(LEARNING) and key not in NOT_LEARNING
+
+
+def learning_settings(settings: Settings) -> dict[str, Any]:
+    """As {dotted.key: value}."""
+    flat = flatten(settings.model_dump(mode="json"))
+    return {key: value for key, value in flat.items() if decides_learning(key) and value != {}}
+
+
 def learning_changes(before: Settings, after: Settings) -> Changes:
-    return {
-        key: values
-        for key, values in differences(before, after).items()
-        if key.startswith(LEARNING) and key not in NOT_LEARNING
-    }
+    return {key: pair for key, pair in differences(before, after).items() if decides_learning(key)}
 
 
 def identity(settings: Settings) -> str:

@@ -1,0 +1,27 @@
+# @package _global_
+# An Optuna search around agent=fast.
+defaults:
+  - override /agent: fast
+  - override /hydra/sweeper: optuna
+
+runner:
+  total_steps: 200_000
+  iteration_steps: 200_000
+  eval_episodes: 10
+
+checkpoint:
+  keep_replay: false
+
+hydra:
+  sweeper:
+    direction: maximize
+    n_trials: 30
+    n_jobs: 2 # trials that are chosen together; a launcher can run them side by side
+    sampler:
+      seed: 0 # so the same command asks for the same trials, and finds the finished ones
+    params:
+      agent.optimizer.learning_rate: tag(log, interval(2e-4, 3e-3))
+      agent.n_step: choice(1, 3, 6, 10)
+      agent.gamma: choice(0.95, 0.97, 0.99)
+      agent.target.period_steps: choice(400, 1600, 6400)
+      agent.epsilon.decay_steps: choice(10000, 20000, 50000)

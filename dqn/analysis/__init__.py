@@ -1,0 +1,1 @@
+"""Status and reports. These read run folders alone, and never import torch."""

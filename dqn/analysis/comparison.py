@@ -1,0 +1,86 @@
+"""Human-normalised results across games, for the variants of one protocol."""
+
+import itertools
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dqn.analysis.statistics import AGGREGATES, Estimate, estimate, improvement, profile
+from dqn.analysis.study import Flag, Study
+from dqn.analysis.variants import Variant
+from dqn.scores import human_normalized, reference_scores
+from dqn.types import Array
+
+THRESHOLDS = 101
+MOST_VARIANTS_PAIRED = 6  # more are each set against the best alone
+
+
+@dataclass(frozen=True)
+class Comparison:
+    protocol: str
+    games: list[str]
+    aggregates: dict[Variant, dict[str, Estimate]]
+    thresholds: Array
+    profiles: dict[Variant, Estimate]
+    improvements: dict[tuple[Variant, Variant], Estimate]
+
+
+def compare(study: Study, protocol: str, score: str) -> Comparison | None:
+    """On the games that all variants have. `score` names a property of `Result`. Adds flags."""
+    found = _normalized(study, protocol, score)
+    every = sorted({game for games in found.values() for game in games})
+    games = [game for game in every if all(game in own for own in found.values())]
+    for game in sorted(set(every) - set(games)):
+        lacking = "; ".join(variant.name for variant, own in found.items() if game not in own)
+        meaning = f"Left out of the results across games, as it has no score for {lacking}."
+        study.flags.append(Flag("missing", game, meaning))
+    if not games:
+        return None
+    scores = {variant: [own[game] for game in games] for variant, own in found.items()}
+    if single := [v.name for v, own in scores.items() if any(len(game) == 1 for game in own)]:
+        meaning = (
+            "A game with one seed adds nothing to an interval, so these are too narrow or absent."
+        )
+        study.flags.append(Flag("one seed", "; ".join(single), meaning))
+
+    aggregates = {
+        variant: {name: estimate(statistic, own) for name, statistic in AGGREGATES.items()}
+        for variant, own in scores.items()
+    }
+    values = np.concatenate([game for own in scores.values() for game in own])
+    low, high = min(0, values.min()), max(np.percentile(values, 95), values.min() + 0.01)
+    margin = 0.05 * (high - low)
+    thresholds = np.linspace(low - margin, high + margin, THRESHOLDS)
+    above = partial(profile, thresholds=thresholds)
+    ranked = sorted(scores, key=lambda variant: -float(aggregates[variant]["IQM"].value))
+    pairs = list(itertools.combinations(ranked, 2))
+    if len(ranked) > MOST_VARIANTS_PAIRED:
+        pairs = pairs[: len(ranked) - 1]
+    return Comparison(
+        protocol,
+        games,
+        aggregates,
+        thresholds,
+        {variant: estimate(above, own) for variant, own in scores.items()},
+        {(a, b): estimate(improvement, scores[a], scores[b]) for a, b in pairs},
+    )
+
+
+def _normalized(study: Study, protocol: str, score: str) -> dict[Variant, dict[str, Array]]:
+    found: dict[Variant, dict[str, Array]] = {variant: {} for variant in study.variants}
+    for cell in study.cells:
+        if cell.variant.protocol != protocol or cell.game not in reference_scores():
+            continue
+        values = []
+        for result in cell.counted:
+            if (value := getattr(result, score)) is None:
+                meaning = (
+                    f"Left out of the results across games: no {score.replace('_', ' ')} score."
+                )
+                study.flags.append(Flag("no score", result.run.name, meaning))
+            else:
+                values.append(human_normalized(cell.game, value))
+        if values:
+            found[cell.variant][cell.game] = np.array(values)
+    return {variant: games for variant, games in found.items() if games}

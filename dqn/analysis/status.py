@@ -1,0 +1,50 @@
+"""The table of `dqn status`."""
+
+from collections import Counter
+
+from dqn.analysis.runs import Run, age_seconds, find_runs
+from dqn.settings import StatusSettings
+from dqn.terminal import duration, printable, say, table
+
+HEADINGS = (
+    "Run",
+    "State",
+    "Steps",
+    "Done",
+    "Steps/s",
+    "Training",
+    "Evaluation",
+    "Last save",
+    "Error",
+)
+ERROR_LETTERS = 40
+
+
+def print_status(settings: StatusSettings) -> None:
+    root, runs = find_runs(settings.runs)
+    say(table(HEADINGS, map(_row, runs), right=range(2, 8)))
+    counts = Counter(run.state for run in runs)
+    say(f"\nIn {root}: {', '.join(f'{count} {state}' for state, count in sorted(counts.items()))}.")
+    for run in runs:
+        if run.error and len(run.error) > ERROR_LETTERS:
+            say(printable(f"{run.name}: {run.error}"))
+
+
+def _row(run: Run) -> list[str]:
+    def number(key: str, pattern: str) -> str:
+        value = run.summary.get(key)
+        return format(value, pattern) if isinstance(value, int | float) else "-"
+
+    age, error = age_seconds(run.summary.get("saved")), run.error or ""
+    done = f"{100 * run.steps // run.settings.runner.total_steps}%" if run.settings else "-"
+    return [
+        run.name,
+        run.state,
+        number("steps", ","),
+        "timed" if run.summary.get("stopped_by") == "max_minutes" else done,
+        number("steps_per_second", ",.0f"),
+        number("train_score", ",.1f"),
+        number("eval_score", ",.1f"),
+        "-" if age is None else f"{duration(age)} ago",
+        error if len(error) <= ERROR_LETTERS else f"{error[: ERROR_LETTERS - 3]}...",
+    ]

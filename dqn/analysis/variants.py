@@ -1,0 +1,98 @@
+"""Which runs are seeds of one thing, and a short name for each such variant."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from dqn.envs.catalog import find_game
+from dqn.envs.protocol import describe_protocol
+from dqn.identity import learning_settings
+from dqn.settings import Crop, Settings
+
+MOST_KEYS_IN_A_NAME = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    name: str
+    protocol: str
+    settings: dict[str, Any]
+
+
+def find_variants(runs: Sequence[Settings]) -> list[Variant]:
+    """Each run's variant. Runs share one if they differ in nothing but the game and the seed."""
+    described = [(_protocol(run), _settings(run)) for run in runs]
+    keys = [json.dumps(description, sort_keys=True) for description in described]
+    first = {key: keys.index(key) for key in dict.fromkeys(keys)}
+    names = _names({key: (runs[at].choices, described[at][1]) for key, at in first.items()})
+    variants = {key: Variant(names[key], *described[at]) for key, at in first.items()}
+    return [variants[key] for key in keys]
+
+
+def differing_keys(settings: Iterable[Mapping[str, Any]]) -> list[str]:
+    settings = list(settings)
+    keys = dict.fromkeys(key for one in settings for key in one)
+    return [key for key in keys if any(one.get(key) != settings[0].get(key) for one in settings)]
+
+
+def show(value: Any, digits: int = 10) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}" if abs(value) < 1 else f"{value:.{max(digits, 7)}g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _settings(run: Settings) -> dict[str, Any]:
+    own = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
+    if run.warm_start:  # each seed may have a source of its own, in one experiment
+        source = PurePath(run.warm_start)
+        own["warm_start"] = (
+            source.parent if source.suffix == ".safetensors" else source
+        ).parent.name
+    return own | {"runner.eval_epsilon": run.runner.eval_epsilon}
+
+
+def _protocol(run: Settings) -> str:
+    """The rules of play. What the agent is shown of the screen is its own affair."""
+    rules = describe_protocol(run.env, run.preprocessing.model_copy(update={"crop": Crop()}))
+    if not find_game(run.env.id):
+        return rules
+    return f"{rules}, evaluation at epsilon {run.runner.eval_epsilon:g}"
+
+
+def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) -> dict[str, str]:
+    """The agent, and then only as much as it takes to tell variants apart."""
+    names = {key: choices.get("agent", "agent") for key, (choices, _) in variants.items()}
+
+    def clashes() -> list[list[str]]:
+        by_name = defaultdict(list)
+        for key, name in names.items():
+            by_name[name].append(key)
+        return [keys for keys in by_name.values() if len(keys) > 1]
+
+    for group in ("experiment", "preprocessing", "buffer", "env"):
+        for keys in clashes():
+            options = {key: variants[key][0].get(group) for key in keys}
+            if group == "env":  # only these bring settings of their own
+                options = {k: None if find_game(o or "pong") else o for k, o in options.items()}
+            if len(set(options.values())) > 1:
+                names |= {k: f"{names[k]}, {option}" for k, option in options.items() if option}
+    for keys in clashes():
+        differing = differing_keys(variants[key][1] for key in keys)
+        if len(differing) <= MOST_KEYS_IN_A_NAME:
+            for key in keys:
+                for setting in differing:
+                    value = show(variants[key][1].get(setting), digits=3)
+                    names[key] += f", {_short(setting, variants[key][1])}={value}"
+    for keys in clashes():
+        names |= {key: f"{names[key]} #{number}" for number, key in enumerate(keys, 1)}
+    return names
+
+
+def _short(key: str, known: Iterable[str]) -> str:
+    """The last part of a key, and the one before if the last alone could be another's."""
+    *_, before, last = ["", *key.split(".")]
+    shared = sum(other.endswith(f".{last}") for other in known) > 1
+    return f"{before}.{last}" if shared and before else last

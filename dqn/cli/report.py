@@ -1,0 +1,11 @@
+"""`dqn report`."""
+
+from collections.abc import Sequence
+
+from dqn.analysis.report import write_report
+from dqn.cli.hydra_app import run_command
+from dqn.settings import ReportSettings
+
+
+def run(arguments: Sequence[str], started: float) -> None:
+    run_command("report", ReportSettings, write_report, arguments)

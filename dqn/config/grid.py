@@ -1,0 +1,143 @@
+"""What a multirun's overrides stand for, worked out before Hydra launches anything."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from hydra.initialize import initialize_config_dir
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from dqn.config.groups import CONF_DIR, compose_train, register
+from dqn.config.load import to_settings
+from dqn.config.messages import translate
+from dqn.config.spelling import respell
+from dqn.errors import ConfigError
+from dqn.settings import Settings
+
+MOST_JOBS = 100_000
+IN_EVERY_FOLDER_NAME = ("env", "env.id", "agent", "seed", "name", "run_dir", "resume")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where configs come from, besides the package's own."""
+
+    config_dir: str | None = None
+    config_name: str = "train"
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        return compose_train(overrides, self.config_dir, self.config_name)
+
+
+@dataclass(frozen=True)
+class Grid:
+    jobs: list[Settings]  # in a search, one that stands for its trials
+    swept: tuple[str, ...]
+    trials: int | None  # of a search
+    launcher: dict[str, Any]  # Hydra's settings
+    sweeper: dict[str, Any]
+
+
+def expand(overrides: Sequence[str], source: Source) -> Grid:
+    """Raises `ConfigError` for the first job whose settings are wrong."""
+    try:
+        return _expand([text for text in overrides if not text.startswith("hydra.mode=")], source)
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise translate(error, Settings) from None
+
+
+def labelled(settings: Settings, overrides: Sequence[str], swept: Sequence[str]) -> Settings:
+    """With the values that tell this job from the others, for its folder's name."""
+    pairs = [text.lstrip("+").partition("=")[::2] for text in overrides]
+    parts = [
+        f"{key.rpartition('.')[2]}_{_short(value)}"
+        for key, value in pairs
+        if key in swept and key not in IN_EVERY_FOLDER_NAME
+    ]
+    if not parts or settings.resume:
+        return settings
+    return settings.model_copy(update={"choices": settings.choices | {"variant": "_".join(parts)}})
+
+
+def _expand(overrides: list[str], source: Source) -> Grid:
+    axes = _axes(overrides, source)
+    hydra = source.compose([values[0] for values in axes.values() if values]).hydra
+    launcher, sweeper = (_plain(hydra[part]) for part in ("launcher", "sweeper"))
+    params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+    axes = _axes(params, source) | axes
+    swept = tuple(key for key, values in axes.items() if len(values) != 1)
+
+    trials = None
+    if not sweeper["_target_"].endswith("BasicSweeper"):
+        trials = sweeper.get("n_trials", 1)
+        if lucky := {"env", "seed"} & set(swept):
+            raise ConfigError(
+                f"A search would pick whichever {lucky.pop()} scores highest. Give it one."
+            )
+        axes = {key: values[:1] for key, values in axes.items() if values}
+    elif continuous := [key for key, values in axes.items() if not values]:
+        raise ConfigError(
+            f"{continuous[0]} has an interval, which needs a search. Add search=fast, or list "
+            "the values."
+        )
+    grid = list(itertools.islice(itertools.product(*axes.values()), MOST_JOBS + 1))
+    if len(grid) > MOST_JOBS:
+        raise ConfigError(f"This sweep has over {MOST_JOBS:,} jobs. List fewer values.")
+    jobs = []
+    for job in grid:
+        config = source.compose(job)
+        jobs.append(labelled(to_settings(config, config.hydra), job, swept))
+    return Grid(jobs, swept, trials, launcher, sweeper)
+
+
+def _axes(overrides: Sequence[str], source: Source) -> dict[str, list[str]]:
+    """Each key's overrides, one for each value. An interval has none."""
+    register()
+    axes: dict[str, list[str]] = {}
+    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+        loader = GlobalHydra.instance().config_loader()
+        if source.config_dir:  # for globs
+            loader.get_search_path().append("command-line", f"file://{source.config_dir}")
+            loader.repository.initialize_sources(loader.get_search_path())  # type: ignore[attr-defined]
+        parser = OverridesParser.create(loader)
+        for text, override in zip(overrides, parser.parse_overrides(list(overrides)), strict=True):
+            axes[override.get_key_element().lstrip("+")] = _values(text, override)
+    return axes
+
+
+def _values(text: str, override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [text]
+    if not override.is_discrete_sweep():
+        return []
+    if "(" not in text and not text.startswith("env="):
+        respell(text, sweeping=True)  # refuses 1,000 in a file as on the command line
+    values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
+    if not (found := [f"{override.get_key_element()}={value}" for value in values]):
+        raise ConfigError(f"{text} has no values, so the sweep would have no jobs.")
+    return found
+
+
+def _plain(node: DictConfig) -> dict[str, Any]:
+    container = OmegaConf.to_container(node, resolve=True, enum_to_str=True)
+    assert isinstance(container, dict)
+    return {str(key): value for key, value in container.items()}
+
+
+def _short(value: str) -> str:
+    try:
+        return (
+            value
+            if len(value) < 8
+            else np.format_float_positional(float(value), 3, fractional=False, trim="-")
+        )
+    except ValueError:
+        return value.strip("'").rpartition("/")[2]

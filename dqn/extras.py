@@ -1,0 +1,24 @@
+"""Optional dependencies, and what to say when one is missing."""
+
+import shlex
+import sys
+from importlib.util import find_spec
+
+from dqn.errors import ConfigError
+
+MODULES = {
+    "export": ("onnx", "onnxruntime", "onnxscript"),
+    "mlflow": ("mlflow",),
+    "video": ("av",),
+    "wandb": ("wandb",),
+}
+
+
+def missing_extra(extra: str, purpose: str) -> ConfigError:
+    install = shlex.join([sys.executable, "-m", "pip", "install", f"dqn-atari[{extra}]"])
+    return ConfigError(f"{purpose} needs the optional extra `{extra}`. Install it:\n  {install}")
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    if not all(map(find_spec, MODULES[extra])):
+        raise missing_extra(extra, purpose)

@@ -1,0 +1,73 @@
+"""A collector whose failure is a warning: no run should end because a dashboard is down."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from dqn.errors import explain
+from dqn.metrics.collector import BaseDir, Collector, RunInfo
+from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.types import State
+
+logger = logging.getLogger(__name__)
+
+
+class OptionalCollector(Collector):
+    def __init__(self, name: str, make: Callable[[BaseDir], Collector], base_dir: BaseDir) -> None:
+        super().__init__(None)
+        self._name = name
+        self._state: State = {}
+        self._inner: Collector | None = None
+        with self._forgiving():
+            self._inner = make(base_dir)
+
+    def get_name(self) -> str:
+        return self._name
+
+    def start(self, run: RunInfo) -> None:
+        self._call(lambda inner: inner.start(run))
+
+    def write(self, statistics: Sequence[StatisticsInstance]) -> None:
+        self._call(lambda inner: inner.write(statistics))
+
+    def flush(self) -> None:
+        self._call(lambda inner: inner.flush())
+
+    def close(self) -> None:
+        self._call(lambda inner: inner.close())
+
+    def state_dict(self) -> State:
+        """After a failure, the last state from before it."""
+        if self._inner:
+            with self._forgiving():
+                self._state = self._inner.state_dict()
+        return self._state
+
+    def load_state_dict(self, state: State) -> None:
+        self._state = state
+        self._call(lambda inner: inner.load_state_dict(state))
+
+    def _call(self, action: Callable[[Collector], None]) -> None:
+        if self._inner:
+            with self._forgiving():
+                action(self._inner)
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            logger.warning(
+                "The %s collector failed, and is off until the next resume. Training goes on. %s",
+                self._name,
+                explain(error),
+            )
+            broken, self._inner = self._inner, None
+            if broken:
+                with suppress(Exception):
+                    broken.close()
+
+
+def optional(name: str, make: Callable[[BaseDir], Collector]) -> Callable[[BaseDir], Collector]:
+    return partial(OptionalCollector, name, make)

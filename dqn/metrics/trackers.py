@@ -1,0 +1,175 @@
+"""Weights & Biases and MLflow. A resume goes on in the same run of theirs."""
+
+import fcntl
+import json
+import os
+import re
+import time
+import uuid
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from dqn.files import write_json
+from dqn.metrics.collector import BaseDir, Collector, RunInfo
+from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.types import State
+
+SEND_SECONDS = 10.0
+PROJECT = "dqn-atari"
+RECORD_VERSION = 1
+BY_ITERATION = ("Train/", "Eval/")
+
+
+class Tracker(Collector):
+    """A service cannot be cut back to a checkpoint, so what a resume repeats is left out.
+
+    `run.json` holds the service's id for the run, and the last step and value sent of each name.
+    """
+
+    def __init__(self, base_dir: BaseDir) -> None:
+        super().__init__(base_dir)
+        self._record = self._folder() / "run.json"
+        record = json.loads(self._record.read_bytes()) if self._record.exists() else {}
+        self._id: str | None = record.get("id")
+        self._sent: dict[str, list[float]] = record.get("sent", {})
+        self._waiting: list[StatisticsInstance] = []
+        self._sent_at = time.monotonic()
+        self._connected = False
+
+    @abstractmethod
+    def _connect(self, run: RunInfo, known_id: str | None) -> str:
+        """Open the service's run, and return its id."""
+
+    @abstractmethod
+    def _send(self, statistics: Sequence[StatisticsInstance]) -> None: ...
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
+
+    def start(self, run: RunInfo) -> None:
+        self._id, self._connected = self._connect(run, self._id), True
+        self._write_record()
+
+    def write(self, statistics: Sequence[StatisticsInstance]) -> None:
+        for statistic in statistics:
+            if self.check_type(statistic.type):
+                step, value = self._sent.get(statistic.name, (-1, None))
+                if statistic.step > step or (statistic.step == step and statistic.value != value):
+                    self._waiting.append(statistic)
+        if time.monotonic() - self._sent_at >= SEND_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._sent_at = self._waiting, [], time.monotonic()
+        if waiting:
+            if not self._connected:  # used without a trainer
+                self.start(RunInfo(self._folder().parents[1].name, None, {}))
+            self._send(waiting)
+            self._sent |= {one.name: [one.step, float(one.value)] for one in waiting}
+            self._write_record()
+
+    def state_dict(self) -> State:
+        self.flush()  # a resume from this checkpoint will not repeat these
+        return {}
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            if self._connected:
+                self._connected = False
+                self._disconnect()
+
+    def _write_record(self) -> None:
+        record = {"format_version": RECORD_VERSION, "id": self._id, "sent": self._sent}
+        write_json(self._record, json.loads(json.dumps(record), parse_constant=lambda _: None))
+
+
+class WandbCollector(Tracker):
+    """`WANDB_MODE`, `WANDB_PROJECT` and its other variables apply."""
+
+    def get_name(self) -> str:
+        return "wandb"
+
+    def _connect(self, run: RunInfo, known_id: str | None) -> str:
+        import wandb
+
+        run_id = known_id or uuid.uuid4().hex[:12]
+        self._run = wandb.init(
+            id=run_id,
+            resume="allow",
+            reinit="create_new",
+            project=os.environ.get("WANDB_PROJECT", PROJECT),
+            group=run.experiment,
+            name=run.name,
+            config=run.settings,
+            allow_val_change=True,
+            dir=str(self._folder()),
+            # A resume refuses links in a run folder, and the screen is not the service's to wrap.
+            settings=wandb.Settings(symlink=False, console="off", quiet=True),
+        )
+        self._defined: set[str] = set()
+        return run_id
+
+    def _send(self, statistics: Sequence[StatisticsInstance]) -> None:
+        rows: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
+        for statistic in statistics:
+            axis = "iteration" if statistic.name.startswith(BY_ITERATION) else "agent_step"
+            if statistic.name not in self._defined:
+                self._run.define_metric(statistic.name, step_metric=axis)
+                self._defined.add(statistic.name)
+            rows[axis, statistic.step][statistic.name] = statistic.value
+        for (axis, step), values in rows.items():
+            self._run.log(values | {axis: step})
+
+    def _disconnect(self) -> None:
+        self._run.finish()
+
+
+class MlflowCollector(Tracker):
+    """`MLFLOW_TRACKING_URI` and its other variables apply."""
+
+    def get_name(self) -> str:
+        return "mlflow"
+
+    def _connect(self, run: RunInfo, known_id: str | None) -> str:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        # By default a server that is down would hold up training for minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+        from mlflow import MlflowClient
+        from mlflow.entities import Param
+
+        with ExitStack() as stack:
+            # A sweep's jobs would race to make the store and the experiment.
+            with suppress(OSError):
+                descriptor = os.open(os.getcwd(), os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self._client = client = MlflowClient()
+            if known_id:
+                client.update_run(known_id, status="RUNNING")
+                return known_id
+            name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or run.experiment or PROJECT
+            found = client.get_experiment_by_name(name)
+            experiment = found.experiment_id if found else client.create_experiment(name)
+        run_id: str = client.create_run(experiment, run_name=run.name).info.run_id
+        params = [Param(_plain_key(key), str(value)) for key, value in run.settings.items()]
+        client.log_batch(run_id, params=params)
+        return run_id
+
+    def _send(self, statistics: Sequence[StatisticsInstance]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        metrics = [Metric(_plain_key(s.name), float(s.value), now, s.step) for s in statistics]
+        self._client.log_batch(str(self._id), metrics=metrics)
+
+    def _disconnect(self) -> None:
+        self._client.set_terminated(str(self._id))
+
+
+def _plain_key(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name)

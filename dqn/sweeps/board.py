@@ -1,0 +1,60 @@
+"""The folder through which a sweep's command and its jobs, on any machine, hear of each other."""
+
+import itertools
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from dqn.files import write_json
+from dqn.locks import try_lock
+
+POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: int
+    status: str  # finished, failed, diverged or interrupted
+    folder: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Board:
+    path: Path
+
+    def ask_to_stop(self, signal_number: int) -> None:
+        with suppress(OSError):
+            (self.path / f"stop-{signal_number}").touch()
+
+    def stop_signal(self) -> int | None:
+        return next((int(p.name.removeprefix("stop-")) for p in self.path.glob("stop-*")), None)
+
+    def post(self, outcome: Outcome) -> None:
+        write_json(self.path / f"job-{outcome.job}.json", asdict(outcome))
+
+    def outcomes(self) -> list[Outcome]:
+        posted = [Outcome(**json.loads(p.read_bytes())) for p in self.path.glob("job-*.json")]
+        return sorted(posted, key=lambda outcome: outcome.job)
+
+    @contextmanager
+    def turn(self, name: str, while_waiting: Callable[[], None]) -> Iterator[None]:
+        """Jobs that ask under one name go one after another."""
+        with (self.path / f"turn-{name}").open("a") as file:
+            with suppress(OSError):  # without locks the run folder warns
+                while not try_lock(file):
+                    while_waiting()
+                    time.sleep(POLL_SECONDS)
+            yield
+
+    @contextmanager
+    def slot(self) -> Iterator[int]:
+        """The lowest number that no running job holds."""
+        for number in itertools.count():
+            with (self.path / f"slot-{number}").open("a") as file:
+                if try_lock(file):
+                    yield number
+                    return

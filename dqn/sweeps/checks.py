@@ -1,0 +1,141 @@
+"""Checking every job before the first one starts, and totalling what they need."""
+
+import heapq
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dqn import hardware
+from dqn.errors import ConfigError
+from dqn.hardware import Share, sharing
+from dqn.identity import identity
+from dqn.run_folder import read_summary
+from dqn.settings import Settings, differences
+from dqn.sweeps.engine import Engine
+from dqn.terminal import duration, say, size, table
+from dqn.training import resume
+from dqn.training.build import choose_resources
+from dqn.training.checks import canonical, check_settings
+from dqn.training.estimate import estimate_needs, measure_speed
+from dqn.training.folder import OUTPUTS, folder_under, locate
+from dqn.training.warm_start import read_warm_start
+
+PROCESS_BYTES = 300e6  # Python and torch, for each job that has a process of its own
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Need:
+    """What is left of one job."""
+
+    name: str
+    steps: int
+    memory: float
+    disk: float
+    seconds: float  # measured in a dry run only
+
+
+def check_jobs(given: Sequence[Settings], engine: Engine, repeats: int = 1) -> None:
+    """A search has one job for all its trials, and their count as `repeats`."""
+    jobs = _distinct([canonical(job) for job in given])
+    measured: dict[str, tuple[float, float, float]] = {}
+    with sharing(Share(engine.cores)):
+        needs = [_need(job, engine, measured) for job in jobs] * repeats
+    left = [need for need in needs if need.steps]
+    at_once = engine.at_once or 1
+    memory = sum(heapq.nlargest(at_once, (need.memory for need in left)))
+    memory += PROCESS_BYTES * at_once * (at_once > 1)
+    disk, free_disk = sum(need.disk for need in left), hardware.free_disk_bytes(OUTPUTS)
+    if jobs[0].dry_run:
+        _print(needs[: len(jobs)], left, engine, memory, disk)
+    if engine.is_local and left and memory > (free := hardware.free_memory_bytes()):
+        raise ConfigError(
+            f"{at_once} jobs at a time need about {size(memory)} of memory, and {size(free)} is "
+            "free. Lower hydra.launcher.n_jobs or buffer.capacity."
+        )
+    if disk > free_disk:
+        logger.warning(
+            "All jobs may need %s of disk, and %s is free. checkpoint.keep_replay=false drops each "
+            "run's replay when it finishes.",
+            size(disk),
+            size(free_disk),
+        )
+
+
+def _distinct(jobs: Sequence[Settings]) -> list[Settings]:
+    runs: dict[tuple[str | None, str], Settings] = {}
+    for job in jobs:
+        twin = runs.setdefault((job.resume or job.run_dir or job.name, identity(job)), job)
+        if keys := [key for key in differences(twin, job) if not key.startswith("choices")]:
+            raise ConfigError(
+                f"{', '.join(keys)} does not change what is learned, so these jobs would be one "
+                "run in one folder. Give each value a command with a name= of its own."
+            )
+    chosen = [job.run_dir for job in runs.values() if job.run_dir]
+    if shared := [folder for folder in set(chosen) if chosen.count(folder) > 1]:
+        raise one_folder_for_all(shared[0])
+    return list(runs.values())
+
+
+def one_folder_for_all(run_dir: str) -> ConfigError:
+    return ConfigError(
+        f"run_dir={run_dir} is one folder for several jobs. Use name= instead, and each job gets "
+        "its own folder under it."
+    )
+
+
+def _need(job: Settings, engine: Engine, measured: dict[str, tuple[float, float, float]]) -> Need:
+    folder = locate(job) or folder_under("unnamed", job)
+    name, steps = folder.path.name, job.runner.total_steps
+    if started := folder.has_run:
+        stored, summary = resume.stored_settings(folder), read_summary(folder.summary)
+        resume.check_same_run(folder, stored, job)
+        if resume.is_past_budget(summary, stored, job) or resume.is_finished(summary, stored, job):
+            return Need(name, 0, 0, 0, 0)
+        resume.allowed_changes(stored, job)
+        steps = max(1, steps - (summary.get("saved_step") or 0))
+    alike = job.model_dump_json(exclude={"seed", "choices", "name", "run_dir", "resume"})
+    if alike not in measured:
+        measured[alike] = _measure(job, engine, started)
+    memory, disk, speed = measured[alike]
+    seconds = min(steps / speed, 60 * (job.runner.max_minutes or float("inf")))
+    return Need(name, steps, memory, disk, seconds)
+
+
+def _measure(job: Settings, engine: Engine, started: bool) -> tuple[float, float, float]:
+    """Memory, disk and steps a second."""
+    spec = check_settings(job)
+    if not engine.is_local:  # the nodes may have a GPU that this machine lacks
+        job = job.model_copy(update={"device": "auto"})
+    resources = choose_resources(job, spec)
+    estimate = estimate_needs(job, spec, resources)
+    if engine.is_local:
+        estimate.check(folder.path if (folder := locate(job)) else OUTPUTS)
+    if not started:
+        read_warm_start(job, spec)
+    speed = measure_speed(job, spec, resources) if job.dry_run else float("inf")
+    return sum(estimate.memory.values()), sum(estimate.disk.values()), speed
+
+
+def _print(
+    shown: Sequence[Need], left: Sequence[Need], engine: Engine, memory: float, disk: float
+) -> None:
+    rows = [
+        [need.name, f"{need.steps:,}", size(need.memory), size(need.disk), duration(need.seconds)]
+        if need.steps
+        else [need.name, "finished", "", "", ""]
+        for need in shown
+    ]
+    say(table(["Run", "Steps left", "Memory", "Disk", "Time"], rows, right=range(1, 5)))
+    lanes = [0.0] * (engine.at_once or 1)
+    for need in left:
+        heapq.heapreplace(lanes, lanes[0] + need.seconds)
+    pace = f"{engine.at_once} at a time" if engine.is_local else "summed, at this machine's speed"
+    where = f"({size(hardware.free_memory_bytes())} free)" if engine.is_local else "for a job"
+    say(
+        f"\nJobs    {len(left)} to run\n"
+        f"Memory  {size(memory)} {where}\n"
+        f"Disk    {size(disk)} ({size(hardware.free_disk_bytes(OUTPUTS))} free)\n"
+        f"Time    about {duration(max(lanes))} plus evaluation, {pace}\n"
+        "Dry run: nothing was written."
+    )
