@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dqn.networks.onednn import linear
 from dqn.settings import NetworkSettings
 
 
@@ -20,7 +21,7 @@ class Use(Enum):
 
 class Dense(nn.Linear):
     def forward(self, input: Tensor, use: Use = Use.GREEDY) -> Tensor:
-        return functional.linear(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias)
 
 
 class NoisyDense(Dense):
@@ -40,7 +41,7 @@ class NoisyDense(Dense):
         noise = torch.randn(*rows, sum(sizes), device=input.device, dtype=input.dtype)
         before, after = (noise.sign() * noise.abs().sqrt()).split_with_sizes(sizes, -1)
         # The noisy matrix is never formed: that would take longer, and serve only one row.
-        return mean + after * functional.linear(input * before, self.weight_sigma, self.bias_sigma)
+        return mean + after * linear(input * before, self.weight_sigma, self.bias_sigma)
 
 
 def build_dense(inputs: int, outputs: int, settings: NetworkSettings) -> Dense:

@@ -11,6 +11,7 @@ import torch
 from dqn.checkpoint import Checkpoint, CheckpointStore
 from dqn.errors import DamagedFileError
 from dqn.identity import Changes, decides_learning, describe
+from dqn.networks.onednn import uses_onednn
 from dqn.policy import Policy
 from dqn.run_folder import RunFolder, storable, timestamp
 from dqn.runner import Runner
@@ -157,6 +158,7 @@ class RunSupervisor:
             "runner.compile": self.runner.settings.runner.compile,
             "device": self.resources.device.type,
             "the instruction set": torch.backends.cpu.get_cpu_capability(),
+            "the dense layers' library": "oneDNN" if uses_onednn() else "torch's own",
         } | libraries
 
     def _seconds_allowed(self) -> float:
