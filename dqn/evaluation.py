@@ -1,6 +1,6 @@
 """Playing whole games with a fixed policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -43,17 +43,24 @@ class Evaluator:
         episodes: int,
         seed: int,
         on_step: Callable[[VectorStep], None] = lambda step: None,
+        actions: Mapping[int, list[int]] | None = None,
     ) -> list[Episode]:
+        """The games that are keys of `actions` add theirs to it, so that they can be filmed."""
         games: list[Episode] = []
         with torch_threads(1):  # leaves the cores to the emulators
             for first in range(0, episodes, GAMES_AT_ONCE):
                 indices = range(first, min(episodes, first + GAMES_AT_ONCE))
-                seeds = [derive_seed(seed, Stream.EVALUATION, index) for index in indices]
-                games += self._play_together(network, seeds, on_step)
+                seeds = [game_seed(seed, index) for index in indices]
+                logs = {i - first: log for i, log in (actions or {}).items() if i in indices}
+                games += self._play_together(network, seeds, on_step, logs)
         return games
 
     def _play_together(
-        self, network: QNetwork, seeds: list[int], on_step: Callable[[VectorStep], None]
+        self,
+        network: QNetwork,
+        seeds: list[int],
+        on_step: Callable[[VectorStep], None],
+        logs: Mapping[int, list[int]],
     ) -> list[Episode]:
         coins = [np.random.default_rng(derive_seed(seed, Stream.EXPLORATION)) for seed in seeds]
         finished: dict[int, Episode] = {}
@@ -73,6 +80,8 @@ class Evaluator:
                 for game in playing:
                     if coins[game].random() < self.epsilon:
                         actions[game] = coins[game].integers(self.spec.num_actions)
+                    if game in logs:
+                        logs[game].append(int(actions[game]))
                 envs.send(actions, playing)
                 step = envs.receive()
                 finished |= {episode.env: episode for episode in step.episodes}
@@ -90,6 +99,10 @@ class Evaluator:
             return self.workers
         count = min(games, usable_cores())
         return count if count > 1 and find_game(self.env.id) else 0
+
+
+def game_seed(seed: int, game: int) -> int:
+    return derive_seed(seed, Stream.EVALUATION, game)
 
 
 def mean_score(episodes: list[Episode]) -> float:

@@ -19,6 +19,11 @@ NORMALIZER_SAMPLES = 1_000
 STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
 
 
+def normalizer_samples(replay: ReplayBuffer) -> Array:
+    slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
+    return replay.gather(slots).states
+
+
 class Learner:
     """Results are read every `review_updates` updates, as reading one makes a GPU wait."""
 
@@ -44,9 +49,13 @@ class Learner:
         self._needs_fit = True
         self._prefetched: tuple[Batch, DeviceBatch] | None = None
 
+    def is_ready(self, new_steps: int) -> bool:
+        """Whether `learn` has enough data to make an update."""
+        return self._replay.size >= self._agent.settings.batch_size
+
     def learn(self, steps: int, new_steps: int) -> None:
         """Make the updates that `new_steps` more steps call for."""
-        if self._replay.size < self._agent.settings.batch_size:
+        if not self.is_ready(new_steps):
             return
         buffer = self._buffer
         importance = linear(
@@ -59,10 +68,8 @@ class Learner:
             self._review_if_due()
 
     def _fit_normalizer(self) -> None:
-        replay = self._replay
         if self._needs_fit and self._agent.online.scaler.needs_fit:
-            slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
-            self._agent.fit_normalizer(replay.gather(slots).states)
+            self._agent.fit_normalizer(normalizer_samples(self._replay))
         self._needs_fit = False
 
     def _draw(self, importance: float) -> tuple[Batch, DeviceBatch]:
@@ -135,10 +142,13 @@ class RolloutLearner(Learner):
 
     _waited = 0  # steps
 
+    def is_ready(self, new_steps: int) -> bool:
+        return self._waited + new_steps >= self._replay.capacity and super().is_ready(new_steps)
+
     def learn(self, steps: int, new_steps: int) -> None:
         ring, batch_size = self._replay, self._agent.settings.batch_size
-        self._waited += new_steps
-        if self._waited < ring.capacity or ring.size < batch_size:
+        if not self.is_ready(new_steps):
+            self._waited += new_steps
             return
         due, self._waited = self._ticker.advance(ring.capacity), 0
         self._fit_normalizer()

@@ -7,9 +7,11 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from dqn.archive import read_archive, write_archive
-from dqn.errors import DamagedFileError
+from dqn.envs import describe_env
+from dqn.errors import DamagedFileError, DqnError
 from dqn.files import user_path
 from dqn.networks import QNetwork, build_network
+from dqn.plugins import allow_local_imports, require_trust
 from dqn.run_folder import LATEST_POLICY, only_run_inside
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
 from dqn.types import EnvSpec, State
@@ -63,6 +65,19 @@ class Policy:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFileError(f"{path} has settings that cannot be read: {error}") from None
+
+
+def open_policy(path: Path, trust: bool) -> Policy:
+    """A policy that is safe to build, and whose env here is the one that it knows."""
+    policy = Policy.load(path)
+    require_trust(trust, path, policy.env, agent=policy.network)
+    allow_local_imports(policy.env)
+    if (spec := describe_env(policy.env, policy.preprocessing)) != policy.spec:
+        raise DqnError(
+            f"{path} was trained on {policy.spec}, but {policy.env.id} here is {spec}. "
+            "Install the version of the env that it was trained with."
+        )
+    return policy
 
 
 def find_policy(given: str, key: str) -> Path:

@@ -89,6 +89,12 @@ class Reporter:
         self._dispatcher.flush()
         self._games, self._score_sum, self._seconds = 0, 0.0, 0.0
 
+    def clip(self, step: int, gif: bytes | None) -> None:
+        if gif:
+            self._dispatcher.write(
+                [StatisticsInstance("Eval/Clip", gif, step, "gif")], "tensorboard"
+            )
+
     def guard_counts(self, step: int, counts: Mapping[str, int]) -> None:
         """Also called when a run ends, which may be at a step that has its counts already."""
         if counts and step > self._guard_step:

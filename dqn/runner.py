@@ -8,8 +8,9 @@ import numpy as np
 
 from dqn.agent import Agent
 from dqn.agent.exploration import epsilon_at
+from dqn.audit import Witness, audit_training
 from dqn.envs import VectorEnv
-from dqn.evaluation import Evaluator, mean_score
+from dqn.evaluation import Evaluator, game_seed, mean_score
 from dqn.guards import Guards
 from dqn.learner import Learner
 from dqn.progress import Progress, Stopwatch
@@ -19,6 +20,8 @@ from dqn.rewards import RewardTerms
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
 from dqn.types import Episode, State, VectorStep
+from dqn.video.clip import clip_of
+from dqn.video.film import Film
 
 
 class Supervisor(Protocol):
@@ -47,6 +50,7 @@ class Runner:
     watch: Stopwatch
     rewards: RewardTerms
     progress: Progress = field(default_factory=Progress)
+    witness: Witness | None = None  # until the first update
 
     def run(self, supervisor: Supervisor) -> str:
         """Train to the end of the budget, and return the key of the budget that ran out."""
@@ -70,6 +74,9 @@ class Runner:
         """Act, learn while the envs step, and store what they return."""
         progress, count = self.progress, self.envs.num_envs
         started, learning = time.monotonic(), not self.warming_up
+        if self.witness and learning and self.learner.is_ready(count):
+            audit_training(self.settings, self.witness, self.replay, self.agent.online.scaler)
+            self.witness = None
         observations = self.envs.observations
         actions = self.agent.act(observations, self.epsilon)
         self.envs.send(actions)
@@ -82,6 +89,8 @@ class Runner:
             observations, actions, step, self.envs.observations, progress.steps
         )
         self.replay.add(actions, step, terms)
+        if self.witness:
+            self.witness.see(observations, actions, step, terms)
         seconds = time.monotonic() - started
         self.reporter.stepped(progress.steps, count, seconds, step.episodes, self.rewards.finished)
         progress.steps += count
@@ -106,6 +115,7 @@ class Runner:
     def start(self) -> None:
         first = self.envs.reset()
         self.replay.start(first.frames[:, None])
+        self.witness = Witness(self.settings, self.envs, self.replay)
         self.guards.check_envs(first, np.zeros(self.envs.num_envs, np.int64), 0)
 
     def _end_iteration(self, supervisor: Supervisor) -> None:
@@ -129,8 +139,13 @@ class Runner:
             supervisor.poll(evaluating=True)
 
         seed = derive_seed(self.settings.seed, Stream.EVALUATION, self.progress.steps)
-        episodes = self.settings.runner.eval_episodes
-        games = self.evaluator.play(self.agent.policy, episodes, seed, between_steps)
+        own, actions = self.settings.runner, list[int]()
+        games = self.evaluator.play(
+            self.agent.policy, own.eval_episodes, seed, between_steps, {0: actions}
+        )
+        if games and own.eval_clip_seconds:
+            film = Film(self.evaluator, game_seed(seed, 0), actions, games[0])
+            self.reporter.clip(self.progress.steps, clip_of(film, own.eval_clip_seconds))
         # Counted only now, because an interrupted evaluation runs again whole.
         self.guards.count_evaluation_faults(faults, self.progress.steps)
         return games
@@ -170,4 +185,7 @@ class Runner:
             self.replay.load_state_dict(state["replay"])
             for env in restarted:
                 self.replay.restart(env, self.envs.stacks[env, -1])
+        self.witness = (
+            None if self.agent.updates else Witness(self.settings, self.envs, self.replay)
+        )
         return restarted

@@ -1,23 +1,26 @@
-"""Scoring a stored policy: the table on the screen, and `evaluation.json`."""
+"""Scoring a stored policy: the table on the screen, `evaluation.json`, and films."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from dqn.devices import choose_device
-from dqn.envs import describe_env
+from dqn.devices import choose_device, torch_threads
 from dqn.envs.protocol import describe_protocol
-from dqn.errors import ConfigError, DqnError
-from dqn.evaluation import Evaluator, mean_score
-from dqn.files import user_path, write_json
-from dqn.plugins import allow_local_imports, require_trust
-from dqn.policy import Policy, find_policy
+from dqn.errors import ConfigError, DqnError, explain
+from dqn.evaluation import Evaluator, game_seed, mean_score
+from dqn.extras import require_extra
+from dqn.files import replacing, user_path, write_json
+from dqn.policy import find_policy, open_policy
 from dqn.scores import human_normalized, mean_interval
 from dqn.settings import EvaluateSettings
 from dqn.terminal import StatusLine, say
 from dqn.types import Episode, VectorStep
+from dqn.video.encoders import encode_gif, write_mp4
+from dqn.video.film import Film, Picture
 
 EVALUATION_VERSION = 1
 
@@ -26,22 +29,19 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Play the games, print the table, write `evaluation.json`, and return its content."""
     if settings.checkpoint is None:
         raise ConfigError("Say what to evaluate: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
+    filming = settings.video or settings.gif
+    if settings.panel and not filming:
+        raise ConfigError("panel=true is part of a film. Add video=true or gif=true.")
+    if settings.video:
+        require_extra("video", "video=true")
     path = find_policy(settings.checkpoint, "checkpoint")
-    policy, device = Policy.load(path), choose_device(settings.device)
-    require_trust(settings.trust, path, policy.env, agent=policy.network)
-    allow_local_imports(policy.env)
-    spec = describe_env(policy.env, policy.preprocessing)
-    if spec != policy.spec:
-        raise DqnError(
-            f"{path} was trained on {policy.spec}, but {policy.env.id} here is {spec}. "
-            "Install the version of the env that it was trained with."
-        )
+    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
     output = user_path(settings.output) if settings.output else path.parent
     output.mkdir(parents=True, exist_ok=True)
     evaluator = Evaluator(
         policy.env,
         policy.preprocessing,
-        spec,
+        policy.spec,
         settings.epsilon,
         settings.fire_on_life_start,
         settings.workers,
@@ -61,8 +61,11 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
                 finished / settings.episodes, f"{finished}/{settings.episodes} games", "playing"
             )
 
+    network = policy.build().to(device)
+    filmed = min(settings.video_episodes, settings.episodes) if filming else 0
+    actions: dict[int, list[int]] = {game: [] for game in range(filmed)}
     with StatusLine() as line:
-        games = evaluator.play(policy.build().to(device), settings.episodes, settings.seed, on_step)
+        games = evaluator.play(network, settings.episodes, settings.seed, on_step, actions)
 
     scores, mean = [game.score for game in games], mean_score(games)
     result = {
@@ -84,7 +87,33 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     _print(games, result)
     write_json(output / "evaluation.json", result)
     say(f"Wrote {output / 'evaluation.json'}")
+    for game, taken in actions.items():  # only now, so that no failure here can lose a score
+        panel = network if settings.panel else None
+        film = Film(evaluator, game_seed(settings.seed, game), taken, games[game], panel)
+        _write_films(film, output / f"game-{game + 1}", settings)
     return result
+
+
+def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
+    def shown(pictures: Iterator[Picture]) -> Iterator[Picture]:
+        expected = len(film.actions) * film.evaluator.protocol.frame_skip
+        for count, picture in enumerate(pictures):
+            if line.due:
+                line.show(count / expected, f"{count:,} frames", f"filming {stem.name}")
+            yield picture
+
+    try:
+        with torch_threads(1):
+            if settings.video:
+                with StatusLine() as line:
+                    write_mp4(stem.with_suffix(".mp4"), shown(film.pictures()))
+                say(f"Wrote {stem}.mp4")
+            if settings.gif:
+                with replacing(stem.with_suffix(".gif")) as partial:
+                    partial.write_bytes(encode_gif(film.pictures(), settings.gif_seconds))
+                say(f"Wrote {stem}.gif")
+    except Exception as error:
+        raise DqnError(f"The scores are saved, but filming failed. {explain(error)}") from error
 
 
 def _print(games: list[Episode], result: dict[str, Any]) -> None:

@@ -17,9 +17,11 @@ import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from dqn.checkpoint import CheckpointStore
+from dqn.cli import main
 from dqn.config.load import load_settings
 from dqn.policy import Policy
 from dqn.settings import flatten
+from dqn.signals import Signals
 from dqn.training.session import train
 from dqn.training.supervisor import RunSupervisor
 
@@ -63,6 +65,21 @@ def run(*overrides):
     return train(load_settings(overrides))
 
 
+def dqn(*arguments):
+    """A command in this process, which saves starting Python. Returns what it exits with."""
+    with (
+        mock.patch.object(sys, "argv", ["dqn", *arguments]),
+        mock.patch.dict(os.environ),
+        mock.patch("logging.config.dictConfig"),  # Hydra would take pytest's handlers away
+        Signals(),  # puts back the handlers that the command sets
+    ):
+        try:
+            main()
+        except SystemExit as exit_:
+            return exit_.code
+    return 0
+
+
 def cli(*arguments, script="train.py", **options):
     command = [sys.executable, str(ROOT / script), *arguments]
     return subprocess.run(
@@ -71,14 +88,14 @@ def cli(*arguments, script="train.py", **options):
 
 
 @contextmanager
-def background(*arguments):
+def background(*arguments, **environment):
     """A trainer that leads its own process group, as in a shell."""
     process = subprocess.Popen(
         [sys.executable, str(ROOT / "train.py"), *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        env=ENVIRONMENT,
+        env=ENVIRONMENT | environment,
         start_new_session=True,
     )
     with process:

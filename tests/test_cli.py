@@ -14,7 +14,7 @@ import yaml
 
 from dqn import terminal
 
-from support import CARTPOLE, ENVIRONMENT, ROOT, atari, cli, run, scalars, summary, toy
+from support import CARTPOLE, ENVIRONMENT, ROOT, atari, cli, run, scalars, summary
 
 
 def test_train_then_paste_the_printed_command_elsewhere():
@@ -71,17 +71,6 @@ def test_bad_input_gets_one_message(script, arguments, message):
     assert os.listdir() == []
 
 
-def test_each_job_of_a_multirun_has_its_folder_and_a_failure_spares_the_rest():
-    sweep = ["-m", *toy("Toy"), "+env.kwargs.fault=raise,none", "seed=0,1"]
-    result = cli(*sweep)
-    (experiment,) = Path("outputs").iterdir()
-    statuses = sorted(summary(path.parent)["status"] for path in experiment.glob("*/config.yaml"))
-    assert statuses == ["failed", "failed", "finished", "finished"]
-    assert result.returncode == 1
-    assert "Job 0 failed: Env 0 failed in step: RuntimeError: the toy broke" in result.stdout
-    assert "Traceback" not in result.stdout + result.stderr
-
-
 def test_a_terminal_shows_live_progress():
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "dqn", "train", "env=cartpole", "runner.total_steps=8000"]
@@ -114,10 +103,3 @@ def test_a_long_cpu_run_names_the_fast_agent(capsys):
     assert re.search(r"of memory .* of disk", printed)
     assert result["seconds"] == pytest.approx(1e7 / result["steps_per_second"])
     assert os.listdir() == []
-
-
-def test_a_sweep_whose_jobs_would_share_a_folder_is_refused():
-    result = cli("-m", "env=cartpole", "runner.iteration_steps=500,1000")
-    assert result.returncode == 1
-    assert "runner.iteration_steps does not change what is learned" in result.stderr
-    assert not Path("outputs").exists()

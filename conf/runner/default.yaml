@@ -7,6 +7,7 @@ num_envs: 4
 max_minutes: null # for each invocation, set-up included
 eval_episodes: 2 # whole games in each evaluation; 0 for none
 eval_epsilon: 0.001
+eval_clip_seconds: 0 # of each evaluation's first game, as a clip in TensorBoard
 workers: auto # env processes; 0 steps the envs in the trainer's own
 threads: auto # the learner's CPU threads
 compile: false # the update as one graph, through torch.compile; meant for CUDA

@@ -144,12 +144,16 @@ class CheckpointStore:
             newest = before
         return newest.state
 
-    def restore(self, checkpoint: Checkpoint, journals: Mapping[str, Journal]) -> None:
-        """Fill empty journals piece by piece, and make `checkpoint` the one that saves build on."""
-        self._pieces = [] if checkpoint.replay_lost else checkpoint.pieces
-        for piece in self._pieces:
+    def read_replay(self, checkpoint: Checkpoint, journals: Mapping[str, Journal]) -> None:
+        """Fill empty journals piece by piece. Nothing on disk changes."""
+        for piece in [] if checkpoint.replay_lost else checkpoint.pieces:
             skip = max(0, checkpoint.firsts[piece.journal] - piece.start)
             journals[piece.journal].load_piece(piece.start, self._read_piece(piece), skip)
+
+    def restore(self, checkpoint: Checkpoint, journals: Mapping[str, Journal]) -> None:
+        """Read the replay, and make `checkpoint` the one that saves build on."""
+        self._pieces = [] if checkpoint.replay_lost else checkpoint.pieces
+        self.read_replay(checkpoint, journals)
         for number in self.numbers():
             if number > checkpoint.number:
                 self._state_path(number).unlink()

@@ -10,12 +10,11 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from hydra.initialize import initialize_config_dir
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import CONF_DIR, compose_train, register
+from dqn.config.groups import compose_train, own_hydra
 from dqn.config.load import to_settings
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
@@ -100,9 +99,8 @@ def _expand(overrides: list[str], source: Source) -> Grid:
 
 def _axes(overrides: Sequence[str], source: Source) -> dict[str, list[str]]:
     """Each key's overrides, one for each value. An interval has none."""
-    register()
     axes: dict[str, list[str]] = {}
-    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+    with own_hydra():
         loader = GlobalHydra.instance().config_loader()
         if source.config_dir:  # for globs
             loader.get_search_path().append("command-line", f"file://{source.config_dir}")

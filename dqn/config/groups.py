@@ -1,13 +1,15 @@
 """Tells Hydra about the schema and the games, and composes configs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
@@ -44,17 +46,28 @@ def register() -> None:
     )
 
 
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """Hydra on this package's configs. One that the caller's program has set up is put back."""
+    register()
+    theirs, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
 def compose_train(
     overrides: Sequence[str], config_dir: str | None = None, config_name: str = "train"
 ) -> DictConfig:
     """The training config with its `hydra` node. `config_dir` holds the user's own options."""
-    register()
     search = (
         [f"hydra.searchpath=[{quote(f'file://{Path(config_dir).absolute()}')}]"]
         if config_dir
         else []
     )
-    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+    with own_hydra():
         return compose(config_name, [*overrides, *search], return_hydra_config=True)
 
 

@@ -7,12 +7,15 @@ from dqn.envs.game import Outcome
 from dqn.envs.screen import ScreenShrinker
 from dqn.errors import EnvError
 from dqn.settings import Preprocessing
-from dqn.types import State
+from dqn.types import Array, State
 
 MAX_START_ATTEMPTS = 100
 
 
 class AtariGame:
+    frames_per_second = 60.0
+    footage: list[Array] | None = None
+
     def __init__(self, rom: str, settings: Preprocessing, seed: int) -> None:
         self._settings = settings
         self._rng = np.random.default_rng(seed)
@@ -29,6 +32,7 @@ class AtariGame:
         height, width = self.ale.getScreenDims()
         shape = (height, width) if settings.grayscale else (height, width, 3)
         self._screen, self._earlier_screen = np.zeros((2, *shape), np.uint8)
+        self.screen: Array | None = self._screen
         self._grab = self.ale.getScreenGrayscale if settings.grayscale else self.ale.getScreenRGB
         self._shrink = ScreenShrinker(height, width, settings)
         names = tuple(action.name for action in self._actions)
@@ -52,15 +56,17 @@ class AtariGame:
     def step(self, action: int) -> Outcome:
         skip, pool = self._settings.frame_skip, self._settings.max_pool
         lives = self.ale.lives()
-        reward = self._hold(self._actions[action], skip, pool)
+        reward = self._hold(self._actions[action], skip, pool, self.footage)
         life_lost = self.ale.lives() < lives
         if life_lost and self._fires and not self.ale.game_over():
-            reward += self._hold(Action.FIRE, skip, pool)
+            reward += self._hold(Action.FIRE, skip, pool, self.footage)
         terminated = self.ale.game_over(with_truncation=False)
         truncated = self.ale.game_truncated()
         return Outcome(self._shrink(self._screen), reward, terminated, truncated, life_lost)
 
-    def _hold(self, action: Action, frames: int, pool: bool) -> float:
+    def _hold(
+        self, action: Action, frames: int, pool: bool, footage: list[Array] | None = None
+    ) -> float:
         """Play `action` for `frames` frames or to the game's end, and grab the last screen."""
         ale, reward, pooling = self.ale, 0.0, False
         for remaining in reversed(range(frames)):
@@ -70,6 +76,8 @@ class AtariGame:
                 self._grab(self._earlier_screen)
                 pooling = True
             reward += ale.act(action)
+            if footage is not None:
+                footage.append(ale.getScreenRGB())
         self._grab(self._screen)
         if pooling:
             np.maximum(self._screen, self._earlier_screen, out=self._screen)

@@ -15,6 +15,9 @@ class Outcome(NamedTuple):
 
 class Game(Protocol):
     spec: EnvSpec
+    frames_per_second: float
+    footage: list[Array] | None  # if set, each step adds the RGB screens that it showed
+    screen: Array | None  # what the latest frame was cropped and resized from, if from a picture
 
     def reset(self) -> Outcome:
         """Start an episode. The reward is what was scored before the first frame."""

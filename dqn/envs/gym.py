@@ -16,6 +16,9 @@ from dqn.types import Array, EnvSpec, State
 
 
 class GymGame:
+    footage: list[Array] | None = None
+    screen: Array | None = None
+
     def __init__(self, env: EnvSettings, settings: Preprocessing, seed: int) -> None:
         try:
             self._env = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
@@ -25,6 +28,7 @@ class GymGame:
                 f"env.id={env.id}: Gymnasium cannot make it{given}. {type(error).__name__}: {error}"
             ) from error
         self._settings = settings
+        self.frames_per_second = float(self._env.metadata.get("render_fps") or 30)
         self._seed = seed
         self._episodes = self._steps = 0
 
@@ -54,6 +58,8 @@ class GymGame:
     def step(self, action: int) -> Outcome:
         observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
         self._steps += 1
+        if self.footage is not None:
+            self.footage.append(self._picture(observation))
         truncated = truncated or self._steps >= self._settings.max_episode_frames
         return Outcome(self._frame(observation), float(reward), bool(terminated), bool(truncated))
 
@@ -63,7 +69,12 @@ class GymGame:
                 return np.array(spaces.flatten(self._space, observation), np.float32)
         if self._settings.grayscale and observation.shape[2:] == (3,):
             observation = cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY)
+        self.screen = observation
         return self._shrink(observation)
+
+    def _picture(self, observation: Any) -> Array:
+        picture = np.atleast_3d(observation if self._shrink else self._env.render())
+        return np.broadcast_to(picture, (*picture.shape[:2], 3)).copy()
 
     def bookmark(self) -> State:
         return {"episodes": self._episodes}

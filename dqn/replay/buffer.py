@@ -55,6 +55,11 @@ class ReplayBuffer:
     def nbytes(self) -> int:
         return self.frames.nbytes + self.windows.nbytes + self.sampler.nbytes
 
+    @property
+    def unfinished(self) -> Array:
+        """For each env, how many of its latest steps have no slot yet."""
+        return self._open.copy()
+
     def order(self) -> Array:
         """The slots in use, oldest first."""
         return np.arange(self.windows.first, self.windows.end) % self.capacity
@@ -62,6 +67,8 @@ class ReplayBuffer:
     def start(self, stacks: Array) -> None:
         """Begin from each env's frames so far, (N, frames, *frame_shape), oldest first."""
         envs = np.arange(len(stacks))
+        for env in envs.tolist():
+            self._fill_slots(self._close(env, terminated=False, truncated=True))
         self._latest[:] = NO_FRAME
         for depth in range(stacks.shape[1]):
             self._store_start(envs, stacks[:, depth])

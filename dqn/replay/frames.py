@@ -44,6 +44,10 @@ class FrameStore:
         return self.steps.end
 
     @property
+    def stack(self) -> int:
+        return self._spec.stack
+
+    @property
     def nbytes(self) -> int:
         return len(self._blocks) * self._block_bytes + self.steps.nbytes + self._places.nbytes
 

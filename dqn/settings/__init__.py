@@ -13,7 +13,13 @@ from dqn.settings.agent import (
     RewardSettings,
     TargetSettings,
 )
-from dqn.settings.commands import EvaluateSettings, ExportSettings, ReportSettings, StatusSettings
+from dqn.settings.commands import (
+    EvaluateSettings,
+    ExportSettings,
+    InspectSettings,
+    ReportSettings,
+    StatusSettings,
+)
 from dqn.settings.env import Crop, EnvSettings, Preprocessing
 from dqn.settings.fields import Section, Workers, differences, flatten
 from dqn.settings.network import NetworkSettings
@@ -36,6 +42,7 @@ __all__ = [
     "EvaluateSettings",
     "ExportSettings",
     "GuardSettings",
+    "InspectSettings",
     "MetricsSettings",
     "NetworkSettings",
     "OptimizerSettings",

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dqn.settings.fields import Device, Episodes, Float, Fraction, Section, Seed, Workers
+from dqn.settings.fields import Device, Episodes, Float, Fraction, Positive, Section, Seed, Workers
 
 
 class EvaluateSettings(Section):
@@ -34,6 +34,14 @@ class ReportSettings(Section):
     runs: str | tuple[str, ...] | None = None
     output: str | None = None
     scores: Literal["auto", "eval", "train"] = "auto"
+
+
+class InspectSettings(Section):
+    """Besides the keys of training."""
+
+    checkpoint: str | None = None
+    output: str | None = None
+    steps: Positive | None = None
 
 
 class ExportSettings(Section):

@@ -10,6 +10,7 @@ from dqn.settings.fields import (
     Count,
     Device,
     Episodes,
+    Float,
     Fraction,
     Int,
     Positive,
@@ -35,6 +36,7 @@ class RunnerSettings(Section):
     max_minutes: PositiveFloat | None = None
     eval_episodes: Episodes = 2
     eval_epsilon: Fraction = 0.001
+    eval_clip_seconds: Annotated[Float, Field(ge=0, le=120)] = 0.0
     workers: Workers = "auto"
     threads: Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"] = "auto"
     compile: bool = False

@@ -146,6 +146,7 @@ def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> fl
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         runner = build_runner(brief, spec, resources, Path(folder), cleanup)
         runner.start()
+        runner.witness = None
         while runner.agent.updates < 2:  # the first ones pay for setting up kernels
             runner.step()
         first, started = runner.progress.steps, time.monotonic()

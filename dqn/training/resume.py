@@ -15,15 +15,17 @@ from dqn.settings import Section, Settings, differences
 from dqn.validation import parse
 
 
-def resume_settings(run: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """A stored run's settings, with `overrides` ({dotted.key: value}) on top."""
+def resume_settings(
+    run: str | Path, overrides: Mapping[str, Any] | None = None, key: str = "resume"
+) -> Settings:
+    """A stored run's settings, with `overrides` ({dotted.key: value}) on top. `key` named it."""
     folder = RunFolder(user_path(run))
     if not (folder.config.exists() or folder.has_run):
-        folder = RunFolder(only_run_inside(folder.path, folder.config.name, "resume"))
+        folder = RunFolder(only_run_inside(folder.path, folder.config.name, key))
     stored = stored_settings(folder)
     data = stored.model_dump()
-    for key, value in (overrides or {}).items():
-        *path, last = key.split(".")
+    for dotted, value in (overrides or {}).items():
+        *path, last = dotted.split(".")
         node = data
         for part in path:
             node = node.setdefault(part, {})

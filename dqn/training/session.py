@@ -50,7 +50,7 @@ def train(
     envs: VectorEnv | None = None,
     signals: Signals | None = None,
 ) -> dict[str, Any]:
-    """Run or resume to the end of the budget, and return the summary.
+    """Run or resume to the end of the budget, and return the summary with its `folder`.
 
     `started` is when the time budget began, on the monotonic clock. `envs` are those of
     `early_envs`, which the caller closes. `signals` are the caller's own, already entered.
@@ -65,7 +65,7 @@ def train(
                 folder.refuse_linked_folders()
             cleanup.enter_context(run_lock(folder.path))
             if finished := _finished_summary(folder, settings):
-                return finished
+                return finished | {"folder": str(folder.path)}
             plan = make_plan(settings)
         else:
             plan = make_plan(settings)
@@ -81,7 +81,7 @@ def train(
         supervisor = _prepare(plan, folder, signals, cleanup, started, envs)
         _run(supervisor)
         signals.raise_if_stopped()  # one that came after the last poll must still end a sweep
-        return supervisor.summary.content
+        return supervisor.summary.content | {"folder": str(folder.path)}
 
 
 def _finished_summary(folder: RunFolder, settings: Settings) -> dict[str, Any] | None:

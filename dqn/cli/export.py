@@ -1,0 +1,21 @@
+"""`dqn export`."""
+
+from collections.abc import Sequence
+
+from dqn.cli.hydra_app import run_command
+from dqn.errors import ConfigError
+from dqn.extras import require_extra
+from dqn.settings import ExportSettings
+
+
+def run(arguments: Sequence[str], started: float) -> None:
+    run_command("export", ExportSettings, job, arguments)
+
+
+def job(settings: ExportSettings) -> None:
+    if settings.checkpoint is None:
+        raise ConfigError("Say what to export: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
+    require_extra("export", "dqn export")
+    from dqn.export import export
+
+    export(settings.checkpoint, settings.output, settings.trust)

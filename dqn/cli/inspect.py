@@ -1,0 +1,86 @@
+"""`dqn inspect`. Its own keys are read here, as training has a `checkpoint` section already."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dqn.cli.hydra_app import flag_value
+from dqn.config.load import load_settings
+from dqn.errors import ConfigError, DqnError
+from dqn.files import user_path
+from dqn.run_folder import RunFolder
+from dqn.settings import InspectSettings
+from dqn.terminal import messages_to, say
+from dqn.training.folder import OUTPUTS
+from dqn.validation import parse
+
+HELP = """Show and check what the agent sees.
+
+  dqn inspect env=breakout                                  under random play
+  dqn inspect env=pong preprocessing=cropped output=look
+  dqn inspect env=pong buffer.capacity=5 steps=8            a ring that is small enough to follow
+  dqn inspect checkpoint=RUN_FOLDER                         a run's saved replay and policy
+
+  output=DIR       where the page goes; outputs/inspect/GAME by default
+  steps=N          agent steps to play, summed over all envs
+  checkpoint=RUN   takes its settings from the run
+
+Every other key and group is training's: `dqn train --help` lists them."""
+
+
+def run(arguments: Sequence[str], started: float) -> None:
+    if {"-h", "--help"} & set(arguments):
+        say(HELP)
+        return
+    config_dir = flag_value(arguments, "--config-dir", "-cd")
+    own, overrides = {}, []
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key in InspectSettings.model_fields:
+            own[key] = _value(key, value)
+        elif argument != config_dir and key not in ("--config-dir", "-cd"):
+            overrides.append(argument)
+    inspect(parse(InspectSettings, own), overrides, config_dir)
+
+
+def inspect(own: InspectSettings, overrides: Sequence[str], config_dir: str | None = None) -> None:
+    """Raises `DqnError` if a check fails, once the page is written."""
+    settings, folder = load_settings(overrides, config_dir), None
+    if others := own.checkpoint and [text for text in overrides if not text.startswith("trust=")]:
+        raise ConfigError(
+            f"checkpoint= brings the run's own settings. Leave out {' '.join(others)}."
+        )
+    if settings.resume:
+        raise ConfigError("To inspect a run, write checkpoint= in place of resume=.")
+    # Torch takes seconds to import, and a mistyped key should not wait for it.
+    from dqn.inspection.page import show_probe
+    from dqn.inspection.probe import run_probe
+    from dqn.training.checks import canonical
+    from dqn.training.resume import resume_settings
+
+    if own.checkpoint:
+        path = user_path(own.checkpoint)
+        settings = resume_settings(
+            path.parent if path.is_file() else path, {"trust": settings.trust}, "checkpoint"
+        )
+        folder = RunFolder(user_path(str(settings.resume)))
+    settings = canonical(settings)
+    default = (
+        folder.path / "inspect"
+        if folder
+        else OUTPUTS / "inspect" / re.sub(r"\W", "_", settings.env.id)
+    )
+    with messages_to():
+        probe = run_probe(settings, own.steps, folder)
+        show_probe(probe, user_path(own.output or default))
+    if failed := [verdict.check for verdict in probe.verdicts if verdict.outcome == "FAIL"]:
+        raise DqnError(f"These checks failed: {'; '.join(failed)}.")
+
+
+def _value(key: str, text: str) -> str | float | None:
+    if not text:
+        raise ConfigError(f"{key}= is empty. Give it a value, or leave it out.")
+    if key == "steps":
+        with suppress(ValueError):
+            return float(text)
+    return None if text == "null" else re.sub(r"""^(['"])(.*)\1$""", r"\2", text)

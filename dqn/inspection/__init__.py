@@ -1,0 +1,1 @@
+"""`dqn inspect`: what the agent sees, as tables, pictures and one page."""

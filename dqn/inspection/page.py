@@ -1,0 +1,53 @@
+"""Printing a probe, and writing its pictures and its page."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from dqn import plotting
+from dqn.envs.protocol import describe_protocol
+from dqn.inspection import pictures, tables
+from dqn.inspection.probe import Probe
+from dqn.pages import write_page
+from dqn.terminal import say, table
+
+CAPTIONS = {
+    "stages": "A screen at each stage. Orange is cut away, and yellow is cut though it moved.",
+    "transition": "A state's frames in time order, above those of its next state.",
+    "ring": "The replay's slots, and those that one batch drew.",
+    "spread": "How often each action and each reward occurred.",
+}
+
+
+def show_probe(probe: Probe, output: Path) -> None:
+    def saved(name: str, figure: Figure) -> tuple[bytes, str]:
+        return plotting.save(figure, output / f"{name}.png"), CAPTIONS[name]
+
+    settings = probe.settings
+    output.mkdir(parents=True, exist_ok=True)
+    (output / "stages.png").unlink(missing_ok=True)  # an env of vectors has none
+    with plotting.style():
+        stages = saved("stages", pictures.stages(probe.stages)) if probe.stages else None
+        counts = [tables.actions(probe), tables.rewards(probe), tables.ends(probe)]
+        sections = [
+            ("From screen to frame", stages, [tables.stages(probe)]),
+            ("A transition", saved("transition", pictures.transition(probe)), []),
+            ("The ring", saved("ring", pictures.ring(probe)), [tables.ring(probe)]),
+            ("A batch", None, [tables.batch(probe)]),
+            ("Memory", None, [tables.memory(probe)]),
+            ("Actions, rewards and ends", saved("spread", pictures.spread(probe)), counts),
+        ]
+    overview = (
+        f"From {probe.source}. Protocol: {describe_protocol(settings.env, settings.preprocessing)}."
+    )
+    write_page(
+        output / "inspect.html",
+        "inspect.html",
+        title=f"What the agent sees in {settings.env.id}",
+        overview=overview,
+        verdicts=probe.verdicts,
+        sections=sections,
+    )
+    shown = [one for _, _, own in sections for one in own] + [tables.checks(probe)]
+    say("\n\n".join([f"{settings.env.id}. {overview}", *(table(*one) for one in shown)]))
+    say(f"\nWrote {output / 'inspect.html'}, with its pictures beside it.")

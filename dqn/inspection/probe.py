@@ -1,0 +1,138 @@
+"""Running the training loop without updates, and keeping what it made."""
+
+import logging
+import math
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from dqn.audit import Tally, Verdict, audit
+from dqn.audit.stages import Stages, watch_stages
+from dqn.checkpoint import CheckpointStore
+from dqn.envs import describe_env
+from dqn.errors import ConfigError
+from dqn.learner import normalizer_samples
+from dqn.networks import QNetwork
+from dqn.plugins import allow_local_imports
+from dqn.policy import Policy
+from dqn.replay import ReplayBuffer
+from dqn.run_folder import RunFolder
+from dqn.settings import EpsilonSettings, MetricsSettings, Settings
+from dqn.terminal import StatusLine
+from dqn.training.build import build_replay, build_runner, choose_resources
+from dqn.training.conflicts import refuse_conflicts_with_env
+from dqn.types import Array, Batch, EnvSpec
+
+STEPS_AN_ENV, FEWEST_STEPS, MOST_STEPS = 1_000, 4_000, 16_000  # a random game of Pong takes 900
+POLICY_EPSILON = 0.05
+POLICY_STEPS, POLICY_ENVS = 2_000, 4
+NEVER = 10**12
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Probe:
+    settings: Settings
+    spec: EnvSpec
+    source: str  # of the replay, in words
+    replay: ReplayBuffer
+    tally: Tally
+    batch: Batch
+    seen: Array  # the batch's states, as the network sees them
+    q_values: Array | None  # of the batch's states, under a trained policy
+    stages: Stages | None
+    verdicts: list[Verdict]
+
+
+def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = None) -> Probe:
+    """Under random play, or under the policy of `run` and with its saved replay."""
+    allow_local_imports(settings.env)
+    spec = describe_env(settings.env, settings.preprocessing)
+    refuse_conflicts_with_env(settings, spec)
+    policy = Policy.load(run.latest_policy) if run else None
+    stored = _saved_replay(run, settings, spec) if run else None
+    playing = _without_updates(settings, trained=policy is not None)
+    envs = playing.runner.num_envs
+    steps = steps or (
+        POLICY_STEPS if run else min(max(STEPS_AN_ENV * envs, FEWEST_STEPS), MOST_STEPS)
+    )
+    stages = watch_stages(settings.env, settings.preprocessing, settings.seed)
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        runner = build_runner(playing, spec, choose_resources(playing, spec), Path(folder), cleanup)
+        network = runner.agent.online
+        if policy:
+            network.load_weights(policy.build().weights())
+        runner.start()
+        line = cleanup.enter_context(StatusLine())
+        for _ in range(math.ceil(steps / envs)):
+            runner.step()
+            if line.due:
+                line.show(
+                    runner.progress.steps / steps, f"{runner.progress.steps:,} steps", "playing"
+                )
+    if not runner.replay.size:
+        raise ConfigError(
+            f"steps={steps} fills no slot. Use {envs * settings.agent.n_step} or more."
+        )
+    assert runner.witness
+    verdicts = audit(
+        playing, runner.witness, runner.replay, network.scaler, stages, not run, stored
+    )
+
+    replay, who = (
+        stored or runner.replay,
+        f"the policy at epsilon {POLICY_EPSILON}" if run else "random play",
+    )
+    batch = replay.sample(min(settings.agent.batch_size, math.ceil(replay.size / 2)))
+    return Probe(
+        settings,
+        spec,
+        f"the saved replay of {run.path}"
+        if run and stored
+        else f"{runner.progress.steps:,} steps of {who}",
+        replay,
+        Tally.of(stored) if stored else runner.witness.tally,
+        batch,
+        _as_seen(network, replay, batch),
+        network.q_values(batch.states) if run else None,
+        stages,
+        verdicts,
+    )
+
+
+def _without_updates(settings: Settings, trained: bool) -> Settings:
+    """An endless warm-up, which is random play unless the run was warm-started."""
+    epsilon = EpsilonSettings(start=POLICY_EPSILON, end=POLICY_EPSILON, with_noise=True)
+    runner = {"warmup_steps": NEVER, "compile": False, "threads": 1}
+    if trained:
+        runner["num_envs"] = min(settings.runner.num_envs, POLICY_ENVS)
+    return settings.model_copy(
+        update={
+            "runner": settings.runner.model_copy(update=runner),
+            "agent": settings.agent.model_copy(update={"epsilon": epsilon}),
+            "warm_start": "the run's policy" if trained else None,
+            "metrics": MetricsSettings(collectors=()),
+            "device": "cpu",
+        }
+    )
+
+
+def _saved_replay(run: RunFolder, settings: Settings, spec: EnvSpec) -> ReplayBuffer | None:
+    store, replay = CheckpointStore(run.checkpoints), build_replay(settings, spec)
+    if store.numbers() and not (checkpoint := store.newest_usable()).replay_lost:
+        store.read_replay(checkpoint, replay.journals())
+        replay.load_state_dict(checkpoint.state["replay"])
+    if not replay.size:
+        logger.warning("This run has no saved replay, so its policy fills a new one.")
+    return replay if replay.size else None
+
+
+def _as_seen(network: QNetwork, replay: ReplayBuffer, batch: Batch) -> Array:
+    if network.scaler.needs_fit:
+        network.scaler.fit(normalizer_samples(replay))
+    seen: Array = network.scaler(torch.from_numpy(batch.states)).numpy()
+    return seen
