@@ -23,7 +23,7 @@ from dqn.signals import Interrupted
 
 from support import CARTPOLE, atari, dqn, run, same_arrays, signal_at, summary, toy, weights
 
-NOISE = [*toy("Toy", image=True), "agent.network.encoder=small", "preprocessing.size=24"]
+NOISE = [*toy("Toy", image=True), "agent.network.encoder=small", "preprocessing.size=36"]
 
 
 def verdicts(overrides, steps=120, folder=None):

@@ -110,13 +110,13 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out():
 
 @pytest.mark.filterwarnings("error:Glyph")
 def test_names_stay_text():
-    name = "=1+1 <script>a_b & $x^$ | größе 試験"
+    name = "=1+1 <script>a_b & $x^$ | größe 試験"
     make_run("<b>", "pong", 0, -3, agent=name)
     make_run("other", "pong", 0, 3, agent="_hidden", settings={"agent": {"n_step": 2}})
     assert dqn("report", "runs=runs") == 0
     assert rows("scores.csv")[0]["variant"] == f"'{name}"
     assert (
-        r"=1+1 \<script\>a\_b \& \$x^\$ \| größе 試験" in Path("runs/report/scores.md").read_text()
+        r"=1+1 \<script\>a\_b \& \$x^\$ \| größe 試験" in Path("runs/report/scores.md").read_text()
     )
     latex = Path("runs/report/scores.tex").read_text()
     assert r"\textless{}script\textgreater{}a\_b \& \$x\textasciicircum{}\$" in latex
@@ -147,7 +147,7 @@ def test_status_tells_a_live_run_from_a_dead_one(capsys):
         assert dqn("status", "runs=runs") == 0
         return capsys.readouterr().out
 
-    with background(*CARTPOLE, "runner.total_steps=1e9", "run_dir=runs/one") as process:
+    with background(*CARTPOLE, "runner.total_steps=1e6", "run_dir=runs/one") as process:
         wait_for(lambda: summary("runs/one")["eval_score"], process)
         assert re.search(
             r"one +running +[\d,]+ +0% +[\d,]+ +[\d.]+ +[\d.]+ +0m \d\ds ago", status()

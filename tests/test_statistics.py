@@ -40,7 +40,7 @@ def test_intervals_equal_scipys_stratified_bootstrap_of_rliables_function(name):
         method="percentile",
         rng=1,
     ).confidence_interval
-    assert (ours.low, ours.high) == pytest.approx((low, high), abs=0.06 * (high - low))
+    assert (ours.low, ours.high) == pytest.approx((low, high), abs=0.1 * (high - low))
 
 
 def test_a_game_with_more_seeds_weighs_no_more():

@@ -38,7 +38,9 @@ def test_the_film_has_every_frame_of_the_game_at_its_speed(game, height):
     policy = make_policy(f"env={game}", *SHORT)
     assert dqn(*EVALUATE, "video=true", "gif=true", "gif_seconds=2", "epsilon=1") == 0
     frames = decode("game-1.mp4")
-    assert (len(frames), frames[0].shape) == (240, (2 * height, 320, 3))
+    steps = json.loads(Path("evaluation.json").read_text())["lengths"][0]
+    assert 4 * steps - 4 < len(frames) <= 4 * steps
+    assert frames[0].shape == (2 * height, 320, 3)
     assert not Path("game-2.mp4").exists()
     assert milliseconds("game-1.gif") == 2000
     data = Path("game-1.mp4").read_bytes()

@@ -15,6 +15,7 @@ from yaml import YAMLError
 from dqn.config.groups import CONF_DIR, plain, register
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
+from dqn.errors import DqnError
 from dqn.settings import Section
 from dqn.validation import SectionT, parse
 
@@ -54,6 +55,26 @@ def run_app(
         raise translate(error, schema) from error
 
 
+def run_here(
+    job: Callable[[DictConfig], Any],
+    config_name: str,
+    schema: type[Section],
+    arguments: Sequence[str],
+) -> None:
+    """`run_app` in this process. Hydra would list all the overrides above a job's own message."""
+    failures = []
+
+    def holding(config: DictConfig) -> Any:
+        try:
+            return job(config)
+        except (DqnError, OSError) as error:
+            failures.append(error)
+
+    run_app(holding, config_name, schema, arguments)
+    if failures:
+        raise failures[0]
+
+
 def run_command(
     name: str,
     schema: type[SectionT],
@@ -62,4 +83,6 @@ def run_command(
 ) -> None:
     """For a command whose config is its schema and `conf/NAME.yaml`."""
     flags, overrides = flags_first(arguments, sweeping=bool(MULTIRUN_FLAGS & set(arguments)))
-    run_app(lambda config: action(parse(schema, plain(config))), name, schema, [*overrides, *flags])
+    run_here(
+        lambda config: action(parse(schema, plain(config))), name, schema, [*overrides, *flags]
+    )

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.cli.hydra_app import MULTIRUN_FLAGS, flag_value, flags_first, run_app
+from dqn.cli.hydra_app import MULTIRUN_FLAGS, flag_value, flags_first, run_here
 from dqn.config.grid import Source
 from dqn.config.load import to_settings
 from dqn.settings import Settings
@@ -38,7 +38,7 @@ def run(arguments: Sequence[str], started: float) -> None:
 
         run_sweep(flags, overrides, source)
     else:
-        run_app(partial(job, started=started), "train", Settings, [*overrides, *flags])
+        run_here(partial(job, started=started), "train", Settings, [*overrides, *flags])
 
 
 def job(config: DictConfig, started: float) -> float | None:

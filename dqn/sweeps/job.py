@@ -31,7 +31,7 @@ _busy = threading.Lock()  # held while this process runs a job
 
 
 class SweepStopped(DqnError):
-    """`Interrupted` for a worker, which a launcher would take for a crash and kill the rest."""
+    """Ends a search. A launcher would take `Interrupted` for a crash, and kill the other jobs."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ class Sweep:
             self.board.post(Outcome(number, "interrupted"))
             if in_command:
                 raise
+            if self.worst is None:
+                return None
             raise SweepStopped(f"Job {number} was stopped by {interruption}.") from None
         finally:
             gc.collect()  # the next job's check on memory must not meet this one's replay
