@@ -13,10 +13,11 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-slow: setup
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[ray]'
 	$(BIN)/pytest -q -n 2 -m slow
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
-BENCHMARKS := startup envs contention guards throughput scaling checkpoint scores replay_memory
+BENCHMARKS := startup envs contention guards throughput scaling checkpoint parallel report family scores replay_memory
 
 bench: .venv/.bench
 	@missed=; for name in $(BENCHMARKS); do \

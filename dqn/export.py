@@ -67,7 +67,7 @@ def metadata(policy: Policy) -> dict[str, str]:
         "preprocessing": policy.preprocessing.model_dump(mode="json"),
         "observation_shape": policy.spec.observation_shape,
         "action_names": names,
-        "action_ids": [Action[name].value if is_atari else int(name) for name in names],
+        "action_ids": [getattr(Action, name).value if is_atari else int(name) for name in names],
         "policy_steps": policy.steps,
     }
     return {"game": policy.env.id} | {key: json.dumps(value) for key, value in values.items()}

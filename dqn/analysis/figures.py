@@ -135,10 +135,8 @@ def _draw_cell(
         _draw_band(axes, mean[0] / unit, band(mean[1]), look | marker)
     for result in cell.left_out:
         if own := _seed_curves([result], phase, axis):
-            marker = {"marker": "x", "markersize": 3} if len(own[0]) == 1 else {}
-            axes.plot(
-                own[0] / unit, own[1][0], **look | marker | {"linestyle": ":", "linewidth": 0.9}
-            )
+            dotted = look | {"linestyle": ":", "linewidth": 0.9, "marker": "x" * (len(own[0]) == 1)}
+            axes.plot(own[0] / unit, own[1][0], **dotted)
 
 
 def _seed_curves(results: Sequence[Result], phase: str, axis: str) -> tuple[Array, Array] | None:

@@ -75,7 +75,7 @@ class Result:
         if axis == "time":
             return rows["seconds"]
         skip = self.settings.preprocessing.frame_skip if find_game(self.settings.env.id) else 1
-        return rows["step"] * float(skip)
+        return np.asarray(rows["step"] * float(skip))
 
     def training_curve(self, axis: str, points: Array) -> Array:
         """The mean of the games that ended just before each point, or else the last one."""

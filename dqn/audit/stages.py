@@ -38,7 +38,7 @@ def watch_stages(env: EnvSettings, protocol: Preprocessing, seed: int = 0) -> St
             changed = np.atleast_3d(game.screen != before).any(-1)
             if changed.mean() < 0.5 or len(game.footage) == 1:  # more is a flash or a new scene
                 moving |= changed
-            if (rows := int(changed.any(1).sum()) * (changed.mean() < 0.5)) > busiest:
+            if (rows := int(np.any(changed, 1).sum()) * (changed.mean() < 0.5)) > busiest:
                 raw = game.footage[-2 if protocol.max_pool else -1 :]
                 frame = (
                     outcome.frame[0]

@@ -73,7 +73,7 @@ class GymGame:
         return self._shrink(observation)
 
     def _picture(self, observation: Any) -> Array:
-        picture = np.atleast_3d(observation if self._shrink else self._env.render())
+        picture = np.atleast_3d(np.asarray(observation if self._shrink else self._env.render()))
         return np.broadcast_to(picture, (*picture.shape[:2], 3)).copy()
 
     def bookmark(self) -> State:

@@ -1,6 +1,7 @@
 """A probe's pictures. Call these inside `plotting.style`."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -81,7 +82,8 @@ def ring(probe: Probe) -> Figure:
     )
     heights = [2.4 if small else 1.5 * (1 + mostly_empty), 1.9]
     figure = Figure((11, sum(heights) + 0.5), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=heights)
+    grid = figure.add_gridspec(2, height_ratios=heights)
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     top.suptitle(
         f"Capacity {replay.capacity:,}, size {replay.size:,}, write index {replay.write_index:,}, "
         f"after {replay.windows.end:,} writes"
@@ -150,7 +152,11 @@ def _draw_bar(axes: Axes, replay: ReplayBuffer, slots: int, drawn: Array) -> Non
         cells >= replay.size, (cells - replay.windows.first) % replay.capacity
     )
     axes.set_facecolor("0.85")
-    limits = {"vmin": -0.25 * replay.size, "vmax": replay.size, "interpolation": "nearest"}
+    limits: dict[str, Any] = {
+        "vmin": -0.25 * replay.size,
+        "vmax": replay.size,
+        "interpolation": "nearest",
+    }
     axes.imshow(newness[None], "Blues", aspect="auto", extent=(-0.5, slots - 0.5, 0, 1), **limits)
     axes.vlines(drawn, 0, 0.45, ORANGE)
     edge, is_right = replay.write_index - 0.5, replay.write_index > slots / 2

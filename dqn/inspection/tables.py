@@ -49,7 +49,7 @@ def describe_cut(kept: Array) -> str:
     parts = []
     for name, inside in (("rows", kept.any(1)), ("columns", kept.any(0))):
         first, last = np.flatnonzero(inside)[[0, -1]]
-        spans = [f"{a} to {b}" for a, b in ((0, first - 1), (last + 1, len(inside) - 1)) if a <= b]
+        spans = [f"{a} to {b}" for a, b in ((0, first - 1), (last + 1, inside.size - 1)) if a <= b]
         parts += [f"{name} {' and '.join(spans)}"] * bool(spans)
     return f"without {', '.join(parts)}" if parts else "nothing is cut"
 

@@ -19,7 +19,7 @@ FEWEST_WEIGHTS = 500_000
 @cache
 def uses_onednn() -> bool:
     has_kernel = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_kernel and torch.backends.mkl.is_available() and "AMD" in processor_name()
+    return has_kernel and torch._C.has_mkl and "AMD" in processor_name()
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         and input.dtype == torch.float32
         and uses_onednn()
     ):
-        product: Tensor = _Product.apply(input, weight)
+        product: Tensor = _Product.apply(input, weight)  # type: ignore[no-untyped-call]
         return product + bias
     return functional.linear(input, weight, bias)
 

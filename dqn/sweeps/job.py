@@ -109,10 +109,11 @@ class Sweep:
         from dqn.training.checks import canonical
         from dqn.training.session import train
 
-        settings = folder = None
+        settings = folder = where = None
         try:
             settings = canonical(load())
-            folder = locate(settings)
+            if folder := locate(settings):
+                where = str(folder.path)
             # A search may ask for one trial twice. The second then finds it finished.
             with self.board.turn(identity(settings), signals.raise_if_stopped):
                 summary = train(settings, signals=signals)
@@ -124,9 +125,9 @@ class Sweep:
                 with suppress(OSError, DqnError):
                     _record_failed_start(folder, settings, error)
             status = "diverged" if isinstance(error, GuardError) else "failed"
-            self.board.post(Outcome(number, status, folder and str(folder.path), explain(error)))
+            self.board.post(Outcome(number, status, where, explain(error)))
             return self.worst
-        self.board.post(Outcome(number, "finished", folder and str(folder.path)))
+        self.board.post(Outcome(number, "finished", where))
         objective: float | None = summary.get(settings.objective)
         return self.worst if objective is None else objective
 

@@ -1,0 +1,53 @@
+"""Time `dqn report` on 300 made-up runs of 10M steps, as few games and as many."""
+
+import json
+import subprocess
+import tempfile
+import time
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from dqn.episodes import HEADER, format_row
+from dqn.run_folder import RunFolder
+from dqn.scores import reference_scores
+from dqn.settings import Settings
+
+from harness import DQN, verdict
+
+STEPS, GAMES_A_RUN, EVALUATIONS = 10_000_000, 10_000, 100
+SHAPES = ((10, 6, 5), (50, 2, 3))  # games, variants, seeds
+TARGET_SECONDS = 30
+
+
+def write_run(root, game, n_step, seed):
+    folder = RunFolder(root / f"{game}-{n_step}-{seed}")
+    folder.path.mkdir()
+    folder.write_config(Settings(env={"id": game}, agent={"n_step": n_step}, seed=seed))
+    rng, (random, human) = np.random.default_rng([n_step, seed]), reference_scores()[game]
+    lines = [HEADER]
+    for step in range(STEPS // GAMES_A_RUN, STEPS + 1, STEPS // GAMES_A_RUN):
+        score = round(random + (human - random) * step / STEPS * rng.uniform(0, n_step), 0)
+        phases = ["train"] + ["eval"] * (step % (STEPS // EVALUATIONS) == 0)
+        lines += [format_row(phase, step, step / 500, score, 1000, 0) for phase in phases]
+    folder.episodes.write_text("".join(lines))
+    summary = {"format_version": 1, "status": "finished", "steps": STEPS, "seconds": STEPS / 500}
+    folder.summary.write_text(json.dumps(summary))
+
+
+def main():
+    times = []
+    for games, variants, seeds in SHAPES:
+        with tempfile.TemporaryDirectory() as root:
+            for job in product([*reference_scores()][:games], range(1, variants + 1), range(seeds)):
+                write_run(Path(root), *job)
+            started = time.monotonic()
+            subprocess.run([*DQN, "report", f"runs={root}"], check=True, stdout=subprocess.DEVNULL)
+            times.append(time.monotonic() - started)
+        print(f"{games} games, {variants} variants, {seeds} seeds: {times[-1]:.1f} s")
+    verdict(max(times) < TARGET_SECONDS, f"300 runs in under {TARGET_SECONDS} s")
+
+
+if __name__ == "__main__":
+    main()
