@@ -110,7 +110,9 @@ def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
                 say(f"Wrote {stem}.mp4")
             if settings.gif:
                 with replacing(stem.with_suffix(".gif")) as partial:
-                    partial.write_bytes(encode_gif(film.pictures(), settings.gif_seconds))
+                    partial.write_bytes(
+                        encode_gif(film.pictures(steady=True), settings.gif_seconds)
+                    )
                 say(f"Wrote {stem}.gif")
     except Exception as error:
         raise DqnError(f"The scores are saved, but filming failed. {explain(error)}") from error

@@ -187,9 +187,7 @@ def test_a_saved_replay_that_crosses_episodes_is_caught(monkeypatch):
 
 
 def test_counts_from_a_replay_equal_those_of_the_play():
-    probe = run_probe(
-        load_settings([*atari("breakout"), "agent.n_step=1", "buffer.capacity=999"]), 500
-    )
+    probe = run_probe(load_settings([*atari("breakout"), "buffer.capacity=999"]), 500)
     stored = replace(probe, tally=type(probe.tally).of(probe.replay))
     assert probe.tally.lost_lives > 0
     for table in (tables.actions, tables.rewards, tables.ends):

@@ -31,9 +31,11 @@ class Tally:
         frames, windows = replay.frames, replay.windows
         held = windows[np.arange(windows.first, windows.end)]
         ids, first = np.unique(held["last_frame"], return_index=True)
-        steps, ends = frames.steps[ids], held[first]
-        some = np.flatnonzero(steps["previous"] != NO_FRAME)[:: max(1, len(ids) // COMPARED_STEPS)]
-        differs = frames.observations(ids[some]) != frames.observations(steps["previous"][some])
+        # The frames from before a full ring's oldest slot are kept only for its stacks.
+        steps = frames.steps[np.arange(ids[0] if windows.first else frames.first, frames.end)]
+        steps, ends = steps[steps["previous"] != NO_FRAME], held[first]
+        some = ids[:: max(1, len(ids) // COMPARED_STEPS)]
+        differs = frames.observations(some) != frames.observations(frames.steps[some]["previous"])
         return cls(
             Counter(steps["action"].tolist()),
             Counter(steps["reward"].tolist()),

@@ -124,6 +124,8 @@ def spread(probe: Probe) -> Figure:
     else:
         right.hist(values, 30, weights=counts, color=BLUE, log=True)
     right.set(title="Raw rewards", ylabel="Steps", ylim=(0.5, 4 * tally.steps))
+    right.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    right.minorticks_off()
     return figure
 
 

@@ -34,7 +34,7 @@ def fits_patches(observations: Tensor, encoder: nn.Module, scaler: InputScaler) 
     first, second, *_ = encoder.children()
     padding = 0
     if isinstance(first, nn.ZeroPad2d):
-        first, padding = second, sum(first.padding[:2])
+        padding, first = sum(first.padding[:2]), second
     sizes = [size + padding for size in observations.shape[2:]]
     return (
         isinstance(first, nn.Conv2d)

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 def clip_of(film: Film, seconds: float) -> bytes | None:
     """A GIF, or None after a warning: no run should end for want of one."""
     try:
-        return encode_gif(film.pictures(enlarge=False), seconds)
+        return encode_gif(film.pictures(enlarge=False, steady=True), seconds)
     except Exception as error:
         logger.warning("This evaluation has no clip. %s", explain(error))
         return None

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from dqn.files import replacing
@@ -41,13 +40,10 @@ def encode_gif(pictures: Iterator[Picture], seconds: float) -> bytes:
     wanted = itertools.islice(
         itertools.chain([first], pictures), max(1, round(seconds * first.per_second))
     )
-    frames, before = [], first.pixels
-    for number, (pixels, _) in enumerate(wanted):
-        if number % stride == 0:
-            # Many games draw a sprite in every other frame only.
-            both = np.maximum(pixels, before) if stride > 1 else pixels
-            frames.append(Image.fromarray(both).quantize(GIF_COLOURS, Image.Quantize.FASTOCTREE))
-        before = pixels
+    frames = [
+        Image.fromarray(pixels).quantize(GIF_COLOURS, Image.Quantize.FASTOCTREE)
+        for pixels, _ in itertools.islice(wanted, 0, None, stride)
+    ]
     data = io.BytesIO()
     milliseconds = 10 * max(2, round(100 * stride / first.per_second))
     frames[0].save(

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from dqn.envs import VectorEnv, make_game
+from dqn.envs.catalog import find_game
 from dqn.errors import EnvError
 from dqn.evaluation import Evaluator
 from dqn.networks import QNetwork
@@ -30,13 +31,17 @@ class Film:
     scored: Episode
     panel: QNetwork | None = None  # whose input and Q-values stand beside the game
 
-    def pictures(self, enlarge: bool = True) -> Iterator[Picture]:
-        """One for each frame of the emulator. No more than a step's are held at a time."""
+    def pictures(self, enlarge: bool = True, steady: bool = False) -> Iterator[Picture]:
+        """One for each frame of the emulator. No more than a step's are held at a time.
+
+        `steady` is for showing only some: many games draw a sprite in every other frame alone.
+        """
         env, spec = self.evaluator.env, self.evaluator.spec
         if not spec.is_image:
             env = env.model_copy(update={"kwargs": env.kwargs | {"render_mode": "rgb_array"}})
         game = make_game(env, self.evaluator.protocol, self.seed)
         game.footage, score, ended = [], 0.0, []
+        before: list[Array] = []
         with VectorEnv(lambda _: game, spec, [self.seed]) as envs:
             envs.reset()
             for number, action in enumerate(self.actions, 1):
@@ -44,6 +49,9 @@ class Film:
                 screens = [_even(screen, enlarge) for screen in game.footage]
                 score, ended = score + step.rewards[0], step.episodes
                 game.footage.clear()
+                if steady and find_game(env.id):
+                    earlier, before = (before or screens[:1]) + screens[:-1], screens[-1:]
+                    screens = list(map(np.maximum, screens, earlier))
                 if self.panel:
                     caption = f"step {number:,}   score {score:,.10g}"
                     q_values = self.panel.q_values(observation)[0]
