@@ -32,6 +32,7 @@ from dqn.training.build import build_agent, build_replay
 from dqn.training.checks import canonical
 from dqn.training.conflicts import refuse_conflicts_with_env
 from dqn.training.envs import build_envs
+from dqn.training.warm_start import read_warm_start
 from dqn.types import Array, EnvSpec, Episode
 
 __all__ = [
@@ -96,6 +97,8 @@ class LoadedPolicy:
 
 def configure(*overrides: str, config_dir: str | None = None) -> Settings:
     """What `dqn train OVERRIDES` would run with. One string may hold several."""
+    if not all(isinstance(override, str) for override in overrides):
+        raise ConfigError('Overrides are strings, as in configure("env=pong", "seed=1").')
     if len(overrides) == 1 and all("=" in word for word in overrides[0].split()):
         overrides = tuple(overrides[0].split())
     return canonical(load_settings(overrides, config_dir))
@@ -120,7 +123,14 @@ def make_replay(settings: Settings) -> ReplayBuffer:
 
 def make_agent(settings: Settings, replay: ReplayBuffer | None = None) -> Agent:
     """An agent with `normalize_input` fits that to `replay`, as training does after its warm-up."""
-    agent = build_agent(settings, _spec(settings), choose_device(settings.device))
+    spec = _spec(settings)
+    if settings.resume:
+        raise ConfigError(
+            "resume= is for train(). For an agent with a run's weights, use warm_start=."
+        )
+    agent = build_agent(settings, spec, choose_device(settings.device))
+    if source := read_warm_start(settings, spec):
+        source.apply(agent, settings, spec)
     if replay is not None and replay.size and agent.online.scaler.needs_fit:
         agent.fit_normalizer(normalizer_samples(replay))
     return agent
@@ -139,9 +149,9 @@ def collect(
     The replay begins anew from where the envs stand, so they may have moved since the last call.
     Reward terms are training's alone, and are not added.
     """
-    if len(replay.unfinished) != envs.num_envs:
+    if (len(replay.unfinished), replay.frames.spec) != (envs.num_envs, envs.spec):
         raise ConfigError(
-            "These envs and this replay differ in runner.num_envs. Make both from one settings."
+            "These envs and this replay are for different settings. Make both from the same."
         )
     replay.start(envs.stacks)
     rng, games = np.random.default_rng([seed, replay.windows.end]), []
@@ -179,6 +189,8 @@ def load_policy(source: Run | Path | str, device: str = "cpu", trust: bool = Fal
 
 
 def _spec(settings: Settings) -> EnvSpec:
+    if not isinstance(settings, Settings):
+        raise ConfigError('This takes settings. Make them with configure("env=pong", ...).')
     allow_local_imports(settings.env)
     spec = describe_env(settings.env, settings.preprocessing)
     refuse_conflicts_with_env(settings, spec)

@@ -60,7 +60,7 @@ def _as_written(text: str) -> Array | None:
     """Ten times as fast as `_as_saved`."""
     if text == HEADER:
         return np.empty(0, COLUMNS)
-    if text.startswith(HEADER) and text[len(HEADER) :].strip():
+    if text.startswith(HEADER) and text[len(HEADER) :].strip() and "E+" not in text:
         with suppress(ValueError):
             rows = np.loadtxt(io.StringIO(text), COLUMNS, None, ",", skiprows=1, ndmin=1)
             finite = np.isfinite(rows["score"] + rows["seconds"]).all()
@@ -70,7 +70,10 @@ def _as_written(text: str) -> Array | None:
 
 
 def _as_saved(text: str, path: Path) -> Array:
-    cells = _cells(text, path)
+    try:
+        cells = _cells(text, path)
+    except csv.Error as error:
+        raise DamagedFileError(f"{path} is not CSV throughout: {error}. {FIX}") from None
     decimals = " ".join(row[name] for row in cells.values() for name in ("seconds", "score"))
     mark = re.search(r"\d([.,])(\d{1,2}|\d{4,})\b(?![.,]\d)", decimals)
     rows = np.empty(len(cells), COLUMNS)
@@ -116,17 +119,19 @@ def _value(name: str, cell: str, decimal_mark: str | None) -> str | float:
     if name == "truncated" and cell.lower() in TRUTH:
         return TRUTH[cell.lower()]
     whole = COLUMNS[name].kind == "i"
-    if whole and re.search(r"\de", cell, re.IGNORECASE):
+    if "E+" in cell or (whole and "e+" in cell):
         raise ValueError("was rounded to scientific notation")
     if decimal_mark is None and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell):
         raise ValueError("may have a decimal mark or a thousands separator")
     grouping = "[.' \u00a0\u202f]" if decimal_mark == "," else "[,' \u00a0\u202f]"
-    plain = re.sub(rf"(?<=\d){grouping}(?=\d{{3}}\b)", "", cell).replace("\u2212", "-")
+    plain = cell.replace("\u2212", "-")
+    if re.match(rf"-?[1-9]\d{{0,2}}({grouping}\d{{3}})+\b", plain):
+        plain = re.sub(grouping, "", plain)
     try:
         number = float(plain.replace(",", ".") if decimal_mark == "," else plain)
     except ValueError:
         is_date = re.search(
-            r"\d[-/:.]\d+[-/:.]\d|\d[-/:]\d|\d[-. ]+[A-Za-z]{3}|[A-Za-z]{3}[-. ]+\d", cell
+            r"\d[-/:.]\d+[-/:.]\d|\d[-/:]\d|\d[-. ]+[A-Za-z]{3}\b|\b[A-Za-z]{3}[-. ]+\d", cell
         )
         raise ValueError("was turned into a date" if is_date else "is not a number") from None
     if not math.isfinite(number) or (whole and number % 1):

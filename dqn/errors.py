@@ -1,6 +1,7 @@
 """Errors that the command line prints as one message, with no traceback."""
 
 import errno
+import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -25,6 +26,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """Return ' Did you mean ...?' for the closest known word, or nothing."""
     matches = get_close_matches(word, list(known), n=1)
     return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def death(exit_code: int) -> str:
+    """How a process ended, where a negative code is a signal's number."""
+    if exit_code >= 0:
+        return f"died with exit code {exit_code}"
+    hint = ", which often means too little memory" if exit_code == -signal.SIGKILL else ""
+    return f"died with signal {-exit_code} ({signal.strsignal(-exit_code)}){hint}"
 
 
 def explain(error: Exception) -> str:

@@ -44,6 +44,9 @@ class Reporter:
     def start(self, run: RunInfo) -> None:
         self._dispatcher.start(run)
 
+    def cut_short(self, status: str) -> None:
+        self._dispatcher.cut_short(status)
+
     def stepped(
         self,
         start: int,

@@ -10,7 +10,7 @@ from collections import deque
 
 import numpy as np
 import onnxruntime
-from ale_py import AtariEnv
+from ale_py import AtariEnv, roms
 
 EPSILON = 0.001  # as in evaluate.py; it frees a policy that is stuck
 
@@ -34,6 +34,8 @@ class Game:
     """The preprocessing that the file's metadata describes."""
 
     def __init__(self, metadata, seed):
+        if metadata["game"] not in roms.get_all_rom_ids():
+            raise SystemExit(f"This plays Atari games, and the policy is for {metadata['game']}.")
         self.rules = rules = json.loads(metadata["preprocessing"])
         self.env = AtariEnv(
             metadata["game"],

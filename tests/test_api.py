@@ -66,6 +66,15 @@ def test_a_policy_acts_on_one_observation_or_many():
         policy.act(np.zeros((2, 5)))
 
 
+def test_an_agent_takes_a_warm_start():
+    run = api.train(*CARTPOLE, "runner.total_steps=200")
+    agent = api.make_agent(api.configure(*CARTPOLE, f"warm_start={run.folder}"))
+    observations = np.ones((1, 4), np.float32)
+    assert np.array_equal(
+        agent.online.q_values(observations), api.load_policy(run).q_values(observations)
+    )
+
+
 def test_collecting_again_joins_no_steps_that_were_apart():
     settings = api.configure(*CARTPOLE, "agent.n_step=3", "runner.num_envs=1")
     envs, replay = api.make_envs(settings), api.make_replay(settings)

@@ -61,6 +61,8 @@ def test_it_reads_the_same(saved):
         ),
         (german(HEADER) + "train;1.500;2;3;4;0\n", "decimal mark or a thousands separator"),
         (TEXT.replace(".", ","), "line 2 has 8 cells"),
+        (TEXT.replace("3.0", "1.23E+06"), "the score '1.23E+06' was rounded"),
+        pytest.param(TEXT + '"' + 200_000 * "x", "not CSV throughout", id="a stray quote"),
         (TEXT.replace("3.0", "#####"), "is not a number"),
         (TEXT.replace("3.0", "nan"), "is not a finite number"),
         (TEXT.replace("score", "points"), "lacks the header"),
@@ -71,6 +73,10 @@ def test_it_reads_the_same(saved):
 def test_or_names_the_cause(saved, cause):
     with pytest.raises(DamagedFileError, match=re.escape(cause)):
         read(saved)
+
+
+def test_a_leading_zero_is_no_group_of_thousands():
+    assert read(german(HEADER) + "train;5;1,25;-0.125;5;0\n")[0][3] == -0.125
 
 
 def test_a_live_run_may_have_half_a_line():

@@ -96,6 +96,12 @@ def test_a_broken_pipeline_is_caught_by_inspect_and_by_training(fault, monkeypat
         [*NOISE, "agent.n_step=12", "preprocessing.stack_padding=zeros", "buffer.capacity=9"],
         [*NOISE, "preprocessing.max_episode_frames=3", "preprocessing.grayscale=false"],
         [*toy("Toy", fault="observation_nan", every=17), "agent.n_step=3"],
+        [
+            *toy("Toy"),
+            "agent.n_step=9",
+            "agent.rewards.shaping.potential=own_parts.first_feature",
+            "agent.rewards.shaping.weight=1e6",
+        ],
         [*atari("breakout"), "agent.rewards.life_penalty.weight=1"],
     ],
 )

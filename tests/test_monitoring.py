@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import signal
 from collections import defaultdict
 from pathlib import Path
@@ -71,6 +72,14 @@ def test_mlflow_goes_on_in_the_same_run():
     assert (only.info.status, only.data.params["agent.batch_size"]) == ("FINISHED", "8")
     histories = {tag: client.get_metric_history(only.info.run_id, tag) for tag in only.data.metrics}
     assert_same_curves({tag: sorted((m.step, m.value) for m in h) for tag, h in histories.items()})
+
+    shutil.copytree("run", "branch")
+    with signal_at(620, signal.SIGTERM), pytest.raises(Interrupted):
+        run("resume=branch", "runner.total_steps=700")
+    states = {
+        one.info.run_name: one.info.status for one in client.search_runs([only.info.experiment_id])
+    }
+    assert states == {"run": "FINISHED", "branch": "KILLED"}
 
 
 def wandb_records(path):

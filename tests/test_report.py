@@ -100,12 +100,44 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out():
     aggregates = rows("aggregates.csv")
     means = sorted(float(r["value"]) for r in aggregates if r["statistic"] == "Mean")
     assert means == pytest.approx([10.7 / 35.3, 30.7 / 35.3])
+    assert "(2,000 steps)" in Path("runs/report/scores.md").read_text()
     assert not any(row["against"] for row in aggregates)
 
     shutil.rmtree("runs/nature")
     assert dqn("report", "runs=runs", "scores=train") == 0
     assert [path.name for path in Path("runs/report").glob("aggregates*.png")] == ["aggregates.png"]
     assert rows("aggregates.csv")[0]["score"] == "final_training"
+
+
+def test_a_seed_that_the_clock_cut_off_is_the_short_one():
+    budget = {"total_steps": 1000, "max_minutes": 5}
+    make_run("whole", "pong", 0, 20, runner=budget)
+    for seed in (1, 2):
+        make_run(
+            f"cut{seed}", "pong", seed, -10, steps=600, runner=budget, stopped_by="max_minutes"
+        )
+    assert [flag[:2] for flag in study().flags] == [("short", "cut1"), ("short", "cut2")]
+
+
+def test_variants_are_told_apart_by_warm_start_and_by_exact_values():
+    for seed in (0, 1):
+        for source in ("pong", "breakout"):
+            own = {"warm_start": f"/outputs/pre/{source}-dqn-seed{seed}-0123abc{seed}"}
+            make_run(f"{source}{seed}", "breakout", seed, 1, settings=own)
+        make_run(
+            f"g{seed}",
+            "pong",
+            0,
+            1,
+            agent="g",
+            settings={"agent": {"gamma": (0.999, 0.9997)[seed]}},
+        )
+    assert [(cell.variant.name, len(cell.counted)) for cell in study().cells] == [
+        ("dqn, warm_start=pre/GAME-dqn-seedN", 2),
+        ("dqn, warm_start=pre/pong-dqn-seedN", 2),
+        ("g, gamma=0.999", 1),
+        ("g, gamma=0.9997", 1),
+    ]
 
 
 @pytest.mark.filterwarnings("error:Glyph")

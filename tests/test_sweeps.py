@@ -44,16 +44,19 @@ def test_repeating_a_sweep_skips_resumes_and_adds(capsys):
 
 
 def test_a_failed_job_shows_at_once_and_spares_the_rest():
-    result = cli(*TWO_AT_ONCE, *toy("Toy"), "+env.kwargs.fault=raise,none", "seed=0,1")
+    result = cli(*TWO_AT_ONCE, *toy("Toy"), "+env.kwargs.fault=raise,die,none")
     (experiment,) = os.listdir("outputs")
     statuses = {folder: summary(folder)["status"] for folder in folders(experiment)}
-    assert sorted(statuses.values()) == ["failed", "failed", "finished", "finished"]
+    assert sorted(statuses.values()) == ["failed", "failed", "finished"]
     assert result.returncode == 1
     assert "[#0] Job 0 failed: Env 0 failed in step: RuntimeError: the toy broke" in result.stdout
-    assert "2 of 4 jobs failed" in result.stderr
+    assert "2 of 3 jobs failed" in result.stderr
+    assert "[#1] Job 1 failed: The job's process died with signal 9" in result.stdout
     assert "Traceback" not in result.stdout + result.stderr
     for folder, status in statuses.items():
-        assert ("the toy broke" in (folder / "train.log").read_text()) == (status == "failed")
+        assert (
+            status == "finished" or summary(folder)["error"] in (folder / "train.log").read_text()
+        )
         share = max(1, hardware.usable_cores() // 2)
         assert summary(folder)["provenance"]["hardware"]["cores"] == share
 
@@ -67,6 +70,13 @@ def test_a_job_that_cannot_start_leaves_a_record_and_starts_next_time(monkeypatc
     assert "ZeroDivisionError" in (folder / "train.log").read_text()
     assert dqn("train", "-m", "name=a", *BRIEF) == 0
     assert summary(folder)["status"] == "finished"
+
+
+def test_a_run_that_a_resume_changed_holds_up_no_other():
+    run("name=a", *BRIEF)
+    run("resume=outputs/a", "agent.gamma=0.5", "runner.total_steps=220")
+    assert "1 of 2 jobs failed" in dqn("train", "-m", "name=a", *BRIEF, "seed=0,1")
+    assert [summary(folder)["status"] for folder in folders("a")] == ["finished"] * 2
 
 
 def test_parallel_jobs_save_however_the_command_ends_and_then_finish_exactly():
@@ -134,6 +144,10 @@ def test_a_dry_run_totals_the_jobs_that_are_left(capsys, monkeypatch):
     [
         (["-m", "runner.iteration_steps=500,1000"], "does not change what is learned"),
         (["launcher=joblib", "buffer.capacity=10,000"], "10_000"),
+        (["-m", "agent.epsilon.decay_steps=12,500"], "12_500, and for several"),
+        (["-m", "runner.warmup_steps=500,1,000"], "comma separates"),
+        (["-m", "seed=range(0,3,0)"], "seed=range"),
+        (["search=fast", "runner.eval_epsilon=0.0,1.0"], "does not change what is learned"),
         (["launcher=jobib"], "Did you mean joblib?"),
         (["launcher=joblib", "hydra.launcher.n_jobs=0"], "1 or more"),
         (["-m", "agent.gamma=interval(0.9,1)"], "needs a search"),

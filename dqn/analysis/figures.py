@@ -135,7 +135,11 @@ def _draw_cell(
         _draw_band(axes, mean[0] / unit, band(mean[1]), look | marker)
     for result in cell.left_out:
         if own := _seed_curves([result], phase, axis):
-            dotted = look | {"linestyle": ":", "linewidth": 0.9, "marker": "x" * (len(own[0]) == 1)}
+            dotted: dict[str, Any] = look | {
+                "linestyle": ":",
+                "linewidth": 0.9,
+                "marker": "x" * (len(own[0]) == 1),
+            }
             axes.plot(own[0] / unit, own[1][0], **dotted)
 
 

@@ -52,7 +52,9 @@ def write_report(settings: ReportSettings) -> Path:
         "scores.csv": to_csv(tables.scores(study)),
         "scores.md": to_markdown(shown, 2, tables.SCORES_NOTE),
         "scores.tex": to_latex(shown, 2, tables.SCORES_NOTE),
-        "aggregates.csv": to_csv(tables.aggregates([c for c in compared if c], f"final_{phase}")),
+        "aggregates.csv": to_csv(
+            tables.aggregates(study, [c for c in compared if c], f"final_{phase}")
+        ),
         "runs.csv": to_csv(tables.runs(study)),
         "flags.csv": to_csv([Flag._fields, *study.flags]),
     }.items():

@@ -79,8 +79,8 @@ def _read(path: Path, name: str) -> Run:
         summary, settings = read_summary(folder.summary), parse(Settings, folder.read_config())
     except (DqnError, OSError) as error:
         return Run(folder, name, "unreadable", None, {}, explain(error))
-    if not summary and folder.has_run and not locked:
-        error_text = "summary.json is missing or damaged. A resume writes it again."
+    if not summary and folder.summary.exists() and not locked:
+        error_text = "summary.json is damaged. A resume writes it again."
         return Run(folder, name, "unreadable", settings, {}, error_text)
     state = _state(summary, locked)
     return Run(

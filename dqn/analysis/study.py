@@ -1,5 +1,6 @@
 """Sorting runs into cells of one game and one variant, and flagging what must not be averaged."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,10 @@ class Cell:
     @property
     def name(self) -> str:
         return f"{self.game}, {self.variant.name}"
+
+    @property
+    def budget(self) -> str | None:
+        return str(self.counted[0].budget) if self.counted else None
 
 
 @dataclass
@@ -90,6 +95,13 @@ def _load(run: Run) -> Result:
 def _fill(cell: Cell, results: list[Result]) -> Iterator[Flag]:
     """Count each seed once, if it ran to the end of the cell's most common budget."""
     finished = [result for result in results if result.run.state == "finished"]
+    # Where the clock cut only some seeds off, the others are the whole ones.
+    reached = {result.budget.steps for result in finished}
+    finished = [
+        r
+        for r in finished
+        if r.budget.steps < math.inf or r.settings.runner.total_steps not in reached
+    ]
     budgets = Counter(budget for budget, _ in {(r.budget, r.settings.seed) for r in finished})
     usual = max(budgets, key=lambda budget: (budgets[budget], budget), default=None)
     seeds: dict[int, Result] = {}
@@ -100,7 +112,8 @@ def _fill(cell: Cell, results: list[Result]) -> Iterator[Flag]:
         elif run.state != "finished":
             flag = "short", f"{run.state} at step {run.steps:,} of {result.budget}."
         elif usual and result.budget != usual:
-            kind = "short" if result.budget < usual else "long"
+            others = max(other.run.steps for other in finished if other.budget == usual)
+            kind = "short" if run.steps < others else "long"
             flag = kind, f"it ran for {result.budget}, and the other seeds for {usual}."
         elif twin := seeds.get(result.settings.seed):
             flag = "duplicate", f"it has the settings and seed of {twin.run.name}."

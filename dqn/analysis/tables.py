@@ -8,7 +8,7 @@ from dqn.analysis.comparison import Comparison
 from dqn.analysis.formats import Rows
 from dqn.analysis.statistics import AGGREGATES, Estimate
 from dqn.analysis.study import Cell, Study
-from dqn.analysis.variants import differing_keys, show
+from dqn.analysis.variants import Variant, differing_keys, show
 
 SCORES = ("final_evaluation", "best_evaluation", "final_training")
 SCORES_NOTE = (
@@ -31,9 +31,10 @@ def scores_shown(study: Study) -> Rows:
 
     def variant(cell: Cell) -> str:
         number = study.protocols.index(cell.variant.protocol) + 1 if mixed else 0
-        return cell.variant.name + f" (protocol {number})" * mixed
+        notes = [f"protocol {number}"] * mixed + [cell.budget] * (len(budgets) > 1)
+        return cell.variant.name + "".join(f" ({note})" for note in notes if note)
 
-    mixed = len(study.protocols) > 1
+    mixed, budgets = len(study.protocols) > 1, {cell.budget for cell in study.cells} - {None}
     headings = ["Game", "Variant", "Seeds", *(s.replace("_", " ").capitalize() for s in SCORES)]
     return [headings] + [
         [cell.game, variant(cell), seeds(cell), *(shown(cell, score) for score in SCORES)]
@@ -47,7 +48,7 @@ def scores(study: Study) -> Rows:
     return [headings] + [
         [
             *(cell.game, cell.variant.name, cell.variant.protocol),
-            str(cell.counted[0].budget) if cell.counted else None,
+            cell.budget,
             *(len(cell.counted), len(cell.left_out)),
             *(part for score in SCORES for part in _over_seeds(cell, score)),
         ]
@@ -85,17 +86,37 @@ def aggregates_shown(comparison: Comparison) -> Rows:
     ]
 
 
-def aggregates(comparisons: Sequence[Comparison], score: str) -> Rows:
+def aggregates(study: Study, comparisons: Sequence[Comparison], score: str) -> Rows:
+    def context(one: Comparison, *variants: Variant) -> list[object]:
+        cells = [c for c in study.cells if c.variant in variants and c.game in one.games]
+        budgets = "; ".join(sorted({str(cell.budget) for cell in cells}))
+        return [score, len(one.games), budgets, one.protocol]
+
     rows: list[list[object]] = [
-        ["variant", "statistic", "against", "value", "low", "high", "score", "games", "protocol"]
+        [
+            "variant",
+            "statistic",
+            "against",
+            "value",
+            "low",
+            "high",
+            "score",
+            "games",
+            "budget",
+            "protocol",
+        ]
     ]
     for one in comparisons:
-        context = [score, len(one.games), one.protocol]
         for variant, own in one.aggregates.items():
-            rows += [[variant.name, name, None, *_plain(own[name]), *context] for name in own]
+            rows += [
+                [variant.name, name, None, *_plain(own[name]), *context(one, variant)]
+                for name in own
+            ]
         for (first, second), chance in one.improvements.items():
             name = "Probability of improvement"
-            rows.append([first.name, name, second.name, *_plain(chance), *context])
+            rows.append(
+                [first.name, name, second.name, *_plain(chance), *context(one, first, second)]
+            )
     return rows
 
 

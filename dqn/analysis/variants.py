@@ -1,6 +1,7 @@
 """Which runs are seeds of one thing, and a short name for each such variant."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ from typing import Any
 from dqn.envs.catalog import find_game
 from dqn.envs.protocol import describe_protocol
 from dqn.identity import learning_settings
+from dqn.run_folder import LATEST_POLICY
 from dqn.settings import Crop, Settings
 
 MOST_KEYS_IN_A_NAME = 5
+LONGEST_EXACT = 9  # letters; longer numbers come from a search, and are rounded in a name
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,20 +41,26 @@ def differing_keys(settings: Iterable[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(one.get(key) != settings[0].get(key) for one in settings)]
 
 
-def show(value: Any, digits: int = 10) -> str:
+def show(value: Any, brief: bool = False) -> str:
     if isinstance(value, float):
-        return f"{value:.{digits}g}" if abs(value) < 1 else f"{value:.{max(digits, 7)}g}"
+        exact = repr(value).removesuffix(".0")
+        return f"~{value:.4g}" if brief and len(exact) > LONGEST_EXACT else exact
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _settings(run: Settings) -> dict[str, Any]:
     own = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
-    if run.warm_start:  # each seed may have a source of its own, in one experiment
-        source = PurePath(run.warm_start)
-        own["warm_start"] = (
-            source.parent if source.suffix == ".safetensors" else source
-        ).parent.name
+    if run.warm_start:
+        own["warm_start"] = _source(PurePath(run.warm_start), run.env.id)
     return own | {"runner.eval_epsilon": run.runner.eval_epsilon}
+
+
+def _source(path: PurePath, game: str) -> str:
+    """A warm start's, without what lets each game and seed have one of its own."""
+    path = path.parent if path.name == LATEST_POLICY else path
+    named = "/".join(path.parts[-3 if path.suffix == ".safetensors" else -2 :])
+    named = re.sub(r"seed\d+(-[0-9a-f]{8})?", "seedN", named)
+    return re.sub(rf"(?<=/){re.escape(game)}(?=-)", "GAME", named)
 
 
 def _protocol(run: Settings) -> str:
@@ -84,7 +93,7 @@ def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) 
         if len(differing) <= MOST_KEYS_IN_A_NAME:
             for key in keys:
                 for setting in differing:
-                    value = show(variants[key][1].get(setting), digits=3)
+                    value = show(variants[key][1].get(setting), brief=True)
                     names[key] += f", {_short(setting, variants[key][1])}={value}"
     for keys in clashes():
         names |= {key: f"{names[key]} #{number}" for number, key in enumerate(keys, 1)}

@@ -43,7 +43,7 @@ def audit(
 
     The statistical checks can fail only if `strict`, which is for play that is wholly random.
     """
-    faults, compared = _compare(witness, replay, settings.preprocessing.clip_rewards)
+    faults, compared = _compare(witness, replay)
     tally, also = witness.tally, ""
     if stored:
         faults += _inconsistencies(stored, settings)
@@ -98,14 +98,11 @@ def _batches(replay: ReplayBuffer, ids: Array) -> Iterator[Batch]:
         yield replay.gather(ids[start : start + BATCH] % replay.capacity)
 
 
-def _compare(
-    witness: Witness, replay: ReplayBuffer, clipped: bool
-) -> tuple[Counter[tuple[str, str]], int]:
+def _compare(witness: Witness, replay: ReplayBuffer) -> tuple[Counter[tuple[str, str]], int]:
     faults = Counter[tuple[str, str]]()
     faults["stacks", "wrong observations given to the agent"] = witness.wrong_observations
     faults["ends", "steps whose flags disagree with the games scored"] = witness.unreported_ends
     faults["ends", "transitions too many or too few"] = abs(witness.slots - replay.windows.end)
-    largest = max(map(abs, witness.tally.rewards), default=0.0) * (not clipped)
     held = {e.id: e for e in witness.expected if replay.windows.first <= e.id < replay.windows.end}
     for batch in _batches(replay, np.array(list(held), np.int64)):
         for at, want in enumerate(held[id_] for id_ in batch.ids.tolist()):
@@ -119,7 +116,7 @@ def _compare(
             )
             faults["values", "wrong actions"] += batch.actions[at].item() != want.action
             # Rewards are stored as float32, and large ones may cancel in a return.
-            slack = 1e-4 * max(1, abs(want.reward), largest)
+            slack = 1e-4 * max(abs(want.reward), witness.largest_part)
             reward = batch.rewards[at].item()  # an infinite one is for the guards
             faults["values", "wrong returns"] += slack < abs(reward - want.reward) < np.inf
     return +faults, len(held)
@@ -127,7 +124,7 @@ def _compare(
 
 def _inconsistencies(replay: ReplayBuffer, settings: Settings) -> Counter[tuple[str, str]]:
     """What can be told from a replay alone."""
-    faults, stack = Counter[tuple[str, str]](), replay.frames.stack
+    faults, stack = Counter[tuple[str, str]](), replay.frames.spec.stack
     ids = np.arange(replay.windows.first, replay.windows.end)
     windows = replay.windows[ids]
     last, ended = (

@@ -43,5 +43,5 @@ class Tally:
             int(ends["truncated"].sum()),
             int(steps["life_lost"].sum()),
             len(some),
-            int(differs.reshape(len(some), frames.stack, -1)[:, -1].any(-1).sum()),
+            int(differs.reshape(len(some), frames.spec.stack, -1)[:, -1].any(-1).sum()),
         )

@@ -42,6 +42,7 @@ class Witness:
         self.wrong_observations = 0  # that the agent acted on
         self.unreported_ends = 0  # whose flags disagree with the games that were scored
         self.slots = replay.windows.end  # that the replay should have filled by now
+        self.largest_part = 1.0  # of any return
         self._settings = settings
         self._stacks = [self.checksums(observation) for observation in envs.observations]
         self._blank = _checksum(np.zeros(self.spec.frame_shape, self.spec.dtype))
@@ -81,6 +82,7 @@ class Witness:
         )
         reward = float(np.sign(raw)) if settings.preprocessing.clip_rewards else raw
         self._moves[env].append(_Move(state, action, reward + term))
+        self.largest_part = max(self.largest_part, abs(reward), abs(term))
         self._stacks[env] = (*state[1:], frame)
         self._ages[env] += 1
         lost, truncated = bool(step.life_lost[env]), bool(step.truncated[env])

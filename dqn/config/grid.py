@@ -1,6 +1,7 @@
 """What a multirun's overrides stand for, worked out before Hydra launches anything."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import compose_train, own_hydra
+from dqn.config.groups import GROUPS, compose_train, own_hydra
 from dqn.config.load import to_settings
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
 from dqn.errors import ConfigError
+from dqn.identity import decides_learning
 from dqn.settings import Settings
 
 MOST_JOBS = 100_000
@@ -81,6 +83,11 @@ def _expand(overrides: list[str], source: Source) -> Grid:
             raise ConfigError(
                 f"A search would pick whichever {lucky.pop()} scores highest. Give it one."
             )
+        if idle := [key for key in swept if key not in GROUPS and not decides_learning(key)]:
+            raise ConfigError(
+                f"{idle[0]} does not change what is learned, so its trials would be one run. Give "
+                "it one value."
+            )
         axes = {key: values[:1] for key, values in axes.items() if values}
     elif continuous := [key for key, values in axes.items() if not values]:
         raise ConfigError(
@@ -118,7 +125,10 @@ def _values(text: str, override: Override) -> list[str]:
         return []
     if "(" not in text and not text.startswith("env="):
         respell(text, sweeping=True)  # refuses 1,000 in a file as on the command line
-    values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
+    try:
+        values = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
+    except ValueError as error:
+        raise ConfigError(f"{text}: {error}.") from None
     if not (found := [f"{override.get_key_element()}={value}" for value in values]):
         raise ConfigError(f"{text} has no values, so the sweep would have no jobs.")
     return found
@@ -131,11 +141,8 @@ def _plain(node: DictConfig) -> dict[str, Any]:
 
 
 def _short(value: str) -> str:
-    try:
-        return (
-            value
-            if len(value) < 8
-            else np.format_float_positional(float(value), 3, fractional=False, trim="-")
-        )
-    except ValueError:
-        return value.strip("'").rpartition("/")[2]
+    """A search's long numbers are cut, and a path is its last part."""
+    is_long_number = re.fullmatch(r"\d*\.\d{8,}(e-\d+)?", value)
+    if is_long_number:
+        return np.format_float_positional(float(value), 4, fractional=False, trim="-")
+    return value.strip("'").rpartition("/")[2]

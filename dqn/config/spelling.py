@@ -9,6 +9,7 @@ from dqn.files import user_path
 
 PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs")
 TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
+LARGE_COUNTS = ("_steps", "_step", "_updates", "capacity", "episode_frames")
 
 
 def respell(argument: str, sweeping: bool = False) -> str:
@@ -32,12 +33,22 @@ def respell(argument: str, sweeping: bool = False) -> str:
                 f"runs=[{','.join(quote(part.strip()) for part in value.strip('[]').split(','))}]"
             )
         return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value) and (",0" in value or not sweeping):
-        raise ConfigError(
-            f"{argument}: a comma separates the values of a sweep. For one number, write "
-            f"{key}={value.replace(',', '_')}."
-        )
+    _refuse_thousands(key, value, sweeping)
     return argument
+
+
+def _refuse_thousands(key: str, value: str, sweeping: bool) -> None:
+    grouped = re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value)
+    padded = re.fullmatch(r"[\d,_]+", value) and re.search(r",0\d\d\b", value)
+    # batch_size=64,128 is a sweep, but steps come in thousands.
+    large = key.endswith(LARGE_COUNTS) and key != "buffer.rollout_steps"
+    if padded or (grouped and (not sweeping or (large and value.index(",") < 3))):
+        example = value.replace(",", "_") if grouped and value.count(",") < 3 else "10_000"
+        several = "" if padded else f", and for several, '{key}=choice({value})'"
+        raise ConfigError(
+            f"{key}={value}: a comma separates the values of a sweep. For one number, write "
+            f"{key}={example}{several if sweeping else ''}."
+        )
 
 
 def _env_options(name: str, sweeping: bool) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from dqn.envs.group import GameFactory, Group
-from dqn.errors import DqnError, EnvError
+from dqn.errors import DqnError, EnvError, death
 
 # These are meant for the trainer, which needs its workers alive in order to save.
 TRAINER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -65,10 +65,8 @@ class WorkerGroup:
 
     def _died(self) -> NoReturn:
         self.close()
-        code = self._process.returncode
-        cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-        hint = ", which often means too little memory" if code == -signal.SIGKILL else ""
-        raise EnvError(f"The worker for envs {self._envs} died with {cause}{hint}.") from None
+        cause = death(self._process.returncode)
+        raise EnvError(f"The worker for envs {self._envs} {cause}.") from None
 
     def close(self) -> None:
         if self._connection.closed:

@@ -45,6 +45,9 @@ class Collector(ABC):
     def flush(self) -> None:
         """Called at the end of each iteration."""
 
+    def cut_short(self, status: str) -> None:
+        """Called before `close` if the run is `interrupted` or `failed`."""
+
     def close(self) -> None:
         """Called once, when the process is done with the run."""
 

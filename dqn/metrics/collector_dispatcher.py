@@ -80,6 +80,11 @@ class CollectorDispatcher:
             collector.flush()
         self._unflushed.clear()
 
+    def cut_short(self, status: str) -> None:
+        for collector in self._collectors.values():
+            if isinstance(collector, Collector):
+                collector.cut_short(status)
+
     def close(self) -> None:
         """Flush what is unflushed and close every collector, even if one of them fails."""
         with ExitStack() as stack:

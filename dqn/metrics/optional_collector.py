@@ -34,6 +34,9 @@ class OptionalCollector(Collector):
     def flush(self) -> None:
         self._call(lambda inner: inner.flush())
 
+    def cut_short(self, status: str) -> None:
+        self._call(lambda inner: inner.cut_short(status))
+
     def close(self) -> None:
         self._call(lambda inner: inner.close())
 

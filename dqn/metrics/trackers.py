@@ -10,6 +10,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from dqn.files import write_json
@@ -33,6 +34,10 @@ class Tracker(Collector):
         super().__init__(base_dir)
         self._record = self._folder() / "run.json"
         record = json.loads(self._record.read_bytes()) if self._record.exists() else {}
+        first = Path(record.get("file", self._record))
+        if first.exists() and not first.samefile(self._record):
+            record = {}  # a copy of the folder is a branch, which must not write into the original
+        self._status = "finished"
         self._id: str | None = record.get("id")
         self._sent: dict[str, list[float]] = record.get("sent", {})
         self._waiting: list[StatisticsInstance] = []
@@ -75,6 +80,9 @@ class Tracker(Collector):
         self.flush()  # a resume from this checkpoint will not repeat these
         return {}
 
+    def cut_short(self, status: str) -> None:
+        self._status = status
+
     def close(self) -> None:
         try:
             self.flush()
@@ -85,6 +93,7 @@ class Tracker(Collector):
 
     def _write_record(self) -> None:
         record = {"format_version": RECORD_VERSION, "id": self._id, "sent": self._sent}
+        record["file"] = str(self._record.absolute())
         write_json(self._record, json.loads(json.dumps(record), parse_constant=lambda _: None))
 
 
@@ -126,7 +135,7 @@ class WandbCollector(Tracker):
             self._run.log(values | {axis: step})
 
     def _disconnect(self) -> None:
-        self._run.finish()
+        self._run.finish({"finished": 0, "failed": 1, "interrupted": 255}[self._status])
 
 
 class MlflowCollector(Tracker):
@@ -168,7 +177,8 @@ class MlflowCollector(Tracker):
         self._client.log_batch(str(self._id), metrics=metrics)
 
     def _disconnect(self) -> None:
-        self._client.set_terminated(str(self._id))
+        status = "KILLED" if self._status == "interrupted" else self._status.upper()
+        self._client.set_terminated(str(self._id), status)
 
 
 def _plain_key(name: str) -> str:

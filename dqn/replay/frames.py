@@ -44,8 +44,8 @@ class FrameStore:
         return self.steps.end
 
     @property
-    def stack(self) -> int:
-        return self._spec.stack
+    def spec(self) -> EnvSpec:
+        return self._spec
 
     @property
     def nbytes(self) -> int:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ class Outcome:
     status: str  # finished, failed, diverged or interrupted
     folder: str | None = None
     error: str | None = None
+    objective: float | None = None
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,32 @@ class Board:
     def stop_signal(self) -> int | None:
         return next((int(p.name.removeprefix("stop-")) for p in self.path.glob("stop-*")), None)
 
+    @contextmanager
+    def listening(self, on_stop: Callable[[int], None]) -> Iterator[None]:
+        """Look for a stop now, and from a thread while entered."""
+        done = threading.Event()
+
+        def look() -> None:
+            if number := self.stop_signal():
+                on_stop(number)
+
+        def listen() -> None:
+            while not done.wait(POLL_SECONDS):
+                look()
+
+        look()
+        threading.Thread(target=listen, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
     def post(self, outcome: Outcome) -> None:
         write_json(self.path / f"job-{outcome.job}.json", asdict(outcome))
+
+    def outcome(self, job: int) -> Outcome | None:
+        path = self.path / f"job-{job}.json"
+        return Outcome(**json.loads(path.read_bytes())) if path.exists() else None
 
     def outcomes(self) -> list[Outcome]:
         posted = [Outcome(**json.loads(p.read_bytes())) for p in self.path.glob("job-*.json")]

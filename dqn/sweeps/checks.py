@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dqn import hardware
-from dqn.errors import ConfigError
+from dqn.errors import ConfigError, DqnError
 from dqn.hardware import Share, sharing
 from dqn.identity import identity
-from dqn.run_folder import read_summary
+from dqn.run_folder import RunFolder, read_summary
 from dqn.settings import Settings, differences
 from dqn.sweeps.engine import Engine
 from dqn.terminal import duration, say, size, table
@@ -33,6 +33,7 @@ class Need:
     memory: float
     disk: float
     seconds: float  # measured in a dry run only
+    idle_because: str = "finished"
 
 
 def check_jobs(given: Sequence[Settings], engine: Engine, repeats: int = 1) -> None:
@@ -87,19 +88,29 @@ def one_folder_for_all(run_dir: str) -> ConfigError:
 def _need(job: Settings, engine: Engine, measured: dict[str, tuple[float, float, float]]) -> Need:
     folder = locate(job) or folder_under("unnamed", job)
     name, steps = folder.path.name, job.runner.total_steps
-    if started := folder.has_run:
-        stored, summary = resume.stored_settings(folder), read_summary(folder.summary)
-        resume.check_same_run(folder, stored, job)
-        if resume.is_past_budget(summary, stored, job) or resume.is_finished(summary, stored, job):
-            return Need(name, 0, 0, 0, 0)
-        resume.allowed_changes(stored, job)
-        steps = max(1, steps - (summary.get("saved_step") or 0))
+    if started := locate(job) is not None and folder.has_run:
+        try:
+            steps = _steps_left(folder, job)
+        except DqnError as error:  # one odd folder must not hold up the other jobs
+            logger.warning("The job in %s will fail. %s", name, error)
+            return Need(name, 0, 0, 0, 0, "will fail")
+    if not steps:
+        return Need(name, 0, 0, 0, 0)
     alike = job.model_dump_json(exclude={"seed", "choices", "name", "run_dir", "resume"})
     if alike not in measured:
         measured[alike] = _measure(job, engine, started)
     memory, disk, speed = measured[alike]
     seconds = min(steps / speed, 60 * (job.runner.max_minutes or float("inf")))
     return Need(name, steps, memory, disk, seconds)
+
+
+def _steps_left(folder: RunFolder, job: Settings) -> int:
+    stored, summary = resume.stored_settings(folder), read_summary(folder.summary)
+    resume.check_same_run(folder, stored, job)
+    if resume.is_past_budget(summary, stored, job) or resume.is_finished(summary, stored, job):
+        return 0
+    resume.allowed_changes(stored, job)
+    return max(1, job.runner.total_steps - int(summary.get("saved_step") or 0))
 
 
 def _measure(job: Settings, engine: Engine, started: bool) -> tuple[float, float, float]:
@@ -123,7 +134,7 @@ def _print(
     rows = [
         [need.name, f"{need.steps:,}", size(need.memory), size(need.disk), duration(need.seconds)]
         if need.steps
-        else [need.name, "finished", "", "", ""]
+        else [need.name, need.idle_because, "", "", ""]
         for need in shown
     ]
     say(table(["Run", "Steps left", "Memory", "Disk", "Time"], rows, right=range(1, 5)))

@@ -5,29 +5,27 @@ import logging
 import os
 import platform
 import signal
-import threading
-import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 
-from dqn.errors import DqnError, explain
+from dqn.errors import ConfigError, DqnError, death, explain
 from dqn.files import write_json
 from dqn.hardware import Share, sharing
 from dqn.identity import identity
 from dqn.locks import run_lock
 from dqn.run_folder import SUMMARY_VERSION, RunFolder, read_summary, timestamp
 from dqn.settings import Settings
-from dqn.signals import SAVING, STOPPING, Interrupted, Signals
-from dqn.sweeps.board import POLL_SECONDS, Board, Outcome
+from dqn.signals import SAVING, Interrupted, Signals
+from dqn.sweeps.board import Board, Outcome
 from dqn.sweeps.engine import Engine
+from dqn.sweeps.pool import run_apart
 from dqn.terminal import messages_to, prefixed, say
 from dqn.training.folder import locate
 
 logger = logging.getLogger(__name__)
-_busy = threading.Lock()  # held while this process runs a job
 
 
 class SweepStopped(DqnError):
@@ -53,102 +51,71 @@ class Sweep:
                 "a folder that every node has at the same path."
             )
         os.chdir(self.working_folder)
-        in_command = self.command == (platform.node(), os.getpid())
-        try:
-            with _busy, self._surroundings(number, in_command) as signals:
-                return self._train(number, load, signals)
-        except Interrupted as interruption:
-            self.board.post(Outcome(number, "interrupted"))
-            if in_command:
-                raise
-            if self.worst is None:
-                return None
-            raise SweepStopped(f"Job {number} was stopped by {interruption}.") from None
-        finally:
+        if self.engine.kind == "joblib" and not self._in_command:
+            code = run_apart(partial(self._run, number, load), self.board, self.command[1])
+            if not (self.board.outcome(number) or self.board.stop_signal()):
+                with prefixed(f"[#{number}] "):
+                    self._fail(number, load, DqnError(f"The job's process {death(code)}."))
+        else:
+            self._run(number, load)
             gc.collect()  # the next job's check on memory must not meet this one's replay
+        outcome = self.board.outcome(number) or Outcome(number, "interrupted")
+        if outcome.status == "interrupted" and self.worst is not None:
+            raise SweepStopped(f"Trial {number} was stopped by a signal.")
+        return self.worst if outcome.objective is None else outcome.objective
 
-    @contextmanager
-    def _surroundings(self, number: int, in_command: bool) -> Iterator[Signals]:
+    @property
+    def _in_command(self) -> bool:
+        return self.command == (platform.node(), os.getpid())
+
+    def _run(self, number: int, load: Callable[[], Settings]) -> None:
         engine = self.engine
         with ExitStack() as stack:
-            slot = None
-            if engine.kind == "joblib" and not in_command:
-                _serve_only(self.command[1])
-                slot = stack.enter_context(self.board.slot())
+            pooled = engine.kind == "joblib" and not self._in_command
+            slot = stack.enter_context(self.board.slot()) if pooled else None
             stack.enter_context(sharing(Share(engine.cores, slot)))
-            stack.enter_context(prefixed("" if in_command else f"[#{number}] "))
+            stack.enter_context(prefixed("" if self._in_command else f"[#{number}] "))
             # Slurm sends SIGTERM before it requeues, and a job that then returned would be over.
             saving = (*SAVING, signal.SIGTERM) if engine.kind == "submitit" else SAVING
             signals = stack.enter_context(Signals(saving))
-            stack.enter_context(self._listening(signals, child=slot is not None))
-            yield signals
+            stack.enter_context(self.board.listening(signals.on_stop))
+            try:
+                self._train(number, load, signals)
+            except Interrupted:
+                self.board.post(Outcome(number, "interrupted"))
+                if self._in_command:
+                    raise
+            except Exception as error:
+                self._fail(number, load, error)
 
-    @contextmanager
-    def _listening(self, signals: Signals, child: bool) -> Iterator[None]:
-        done = threading.Event()
-
-        def look() -> None:
-            orphaned = child and os.getppid() != self.command[1]
-            if number := self.board.stop_signal() or (orphaned and signal.SIGHUP):
-                signals.on_stop(number)
-
-        def listen() -> None:
-            while not done.wait(POLL_SECONDS):
-                look()
-
-        look()
-        threading.Thread(target=listen, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
-
-    def _train(self, number: int, load: Callable[[], Settings], signals: Signals) -> float | None:
+    def _train(self, number: int, load: Callable[[], Settings], signals: Signals) -> None:
         signals.raise_if_stopped()
-        from dqn.guards import GuardError  # only now, as a stopped job should not wait for torch
+        from dqn.training.session import train  # only now: a stopped job should not wait for torch
+
+        settings = load()
+        # A search may ask for one trial twice. The second then finds it finished.
+        with self.board.turn(identity(settings), signals.raise_if_stopped):
+            summary = train(settings, signals=signals)
+        objective = summary.get(settings.objective)
+        self.board.post(Outcome(number, "finished", summary["folder"], objective=objective))
+
+    def _fail(self, number: int, load: Callable[[], Settings], error: Exception) -> None:
+        from dqn.guards import GuardError
         from dqn.training.checks import canonical
-        from dqn.training.session import train
 
-        settings = folder = where = None
-        try:
-            settings = canonical(load())
-            if folder := locate(settings):
+        say(f"Job {number} failed: {explain(error)}")
+        if self.tracebacks:
+            say("".join(traceback.format_exception(error)))
+        where = None
+        with suppress(Exception):  # the settings, or the disk, may be what failed
+            if folder := locate(settings := canonical(load())):
                 where = str(folder.path)
-            # A search may ask for one trial twice. The second then finds it finished.
-            with self.board.turn(identity(settings), signals.raise_if_stopped):
-                summary = train(settings, signals=signals)
-        except Exception as error:
-            say(f"Job {number} failed: {explain(error)}")
-            if self.tracebacks:
-                say(traceback.format_exc())
-            if settings and folder:
-                with suppress(OSError, DqnError):
-                    _record_failed_start(folder, settings, error)
-            status = "diverged" if isinstance(error, GuardError) else "failed"
-            self.board.post(Outcome(number, status, where, explain(error)))
-            return self.worst
-        self.board.post(Outcome(number, "finished", where))
-        objective: float | None = summary.get(settings.objective)
-        return self.worst if objective is None else objective
+                _record_failure(folder, settings, error)
+        status = "diverged" if isinstance(error, GuardError) else "failed"
+        self.board.post(Outcome(number, status, where, explain(error)))
 
 
-@cache
-def _serve_only(parent: int) -> None:
-    """Have a pool's worker outlive a signal between jobs, and not outlive the command."""
-    for number in STOPPING:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
-
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(POLL_SECONDS)
-        with _busy:
-            os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-def _record_failed_start(folder: RunFolder, settings: Settings, error: Exception) -> None:
+def _record_failure(folder: RunFolder, settings: Settings, error: Exception) -> None:
     """A single run that is refused leaves nothing. In a sweep, its absence would go unseen."""
     folder.path.mkdir(parents=True, exist_ok=True)
     with run_lock(folder.path), messages_to(folder.log):
@@ -160,6 +127,7 @@ def _record_failed_start(folder: RunFolder, settings: Settings, error: Exception
             if not folder.config.exists():
                 folder.write_config(settings)
             summary = {"format_version": SUMMARY_VERSION, "steps": 0, "saved_step": None}
-        if summary and summary.get("status") != "finished":
+        refused = isinstance(error, ConfigError) and folder.has_run  # the run itself is as it was
+        if summary and summary.get("status") != "finished" and not refused:
             failed = {"status": "failed", "error": message, "written": timestamp()}
             write_json(folder.summary, summary | failed)

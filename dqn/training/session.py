@@ -197,6 +197,7 @@ def _run(supervisor: RunSupervisor) -> None:
     except (Interrupted, SystemExit) as interruption:  # a launcher exits once it has requeued
         cause = str(interruption) if isinstance(interruption, Interrupted) else "launcher"
         summary.write("interrupted", cause)
+        runner.reporter.cut_short("interrupted")
         go_on = command("train", "resume", folder.path)
         logger.info("Saved at step %d. To go on:\n  %s", runner.progress.steps, go_on)
         raise
@@ -227,6 +228,7 @@ def _record_failure(supervisor: RunSupervisor, error: Exception) -> None:
         supervisor.summary.write("failed", error=message)
     logger.error(message, exc_info=not isinstance(error, DqnError | OSError))
     with suppress(Exception):
+        runner.reporter.cut_short("failed")
         runner.reporter.guard_counts(runner.progress.steps, runner.guards.counts)
     if isinstance(error, GuardError) and error.evidence:
         with suppress(OSError):
