@@ -23,7 +23,7 @@ FOLDER = Path("outputs/family")
 AGENTS = "dqn double dueling per c51 qr iqn mdqn rainbow der drq pqn btr".split()  # noqa: SIM905
 STEPS = 60_000
 RANDOM_STEPS = 20_000
-LONGER = {"double": 180_000, "dueling": 180_000, "pqn": 300_000}
+LONGER = {"btr": 100_000, "double": 180_000, "dueling": 180_000, "pqn": 300_000}
 FACTOR = 3  # times random play's score
 
 

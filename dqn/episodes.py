@@ -38,7 +38,7 @@ def read_episodes(path: Path, still_written: bool = False) -> Array:
         raise DamagedFileError(f"{path} is a spreadsheet's own file, and not CSV. {FIX}")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
-    if still_written and text.startswith(HEADER) and _is_torn(text):
+    if still_written and _is_torn(text):
         text = text[: text.rindex("\n") + 1]
     rows = _as_written(text)
     rows = _as_saved(text, path) if rows is None else rows
@@ -52,8 +52,9 @@ def format_row(
 
 
 def _is_torn(text: str) -> bool:
-    last = text.rpartition("\n")[2]
-    return last.count(",") < len(NAMES) - 1 or last.endswith(",")
+    _, newline, last = text.rpartition("\n")
+    cells = re.split(r"[,;\t|]", last)
+    return bool(newline) and (len(cells) < len(NAMES) or not cells[-1])
 
 
 def _as_written(text: str) -> Array | None:

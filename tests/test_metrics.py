@@ -80,10 +80,10 @@ def test_allowlists_take_exact_known_names(monkeypatch):
     for name, allowlist in allowlists.items():
         dispatcher.write([StatisticsInstance(name, "x", 0, "text")], collector_allowlist=allowlist)
     assert Path("metrics/listener/heard").read_text().split() == ["all", "one"]
-    with pytest.raises(ValueError, match=r"Did you mean pickle\?.*console, listener"):
+    with pytest.raises(ValueError, match=r"Did you mean pickle\?.*console, .*listener"):
         dispatcher.write([], ["pikle"])
-    with pytest.raises(ValueError, match="console, listener"):
-        CollectorDispatcher(".", ["wandb"])
+    with pytest.raises(ValueError, match=r"console, .*listener"):
+        CollectorDispatcher(".", ["neptune"])
 
 
 def test_a_run_sends_frequent_statistics_to_tensorboard_alone():

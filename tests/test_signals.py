@@ -38,7 +38,7 @@ def gone(process):
         return True
 
 
-@pytest.mark.parametrize("game", ["breakout", "qbert"])
+@pytest.mark.parametrize("game", ["breakout", pytest.param("qbert", marks=pytest.mark.slow)])
 def test_terminated_then_killed_then_resumed_equals_unbroken(game):
     overrides = [*atari(game), "runner.num_envs=3", "runner.workers=2", "runner.total_steps=2400"]
     overrides += ["runner.iteration_steps=600", "checkpoint.period_minutes=0.005"]

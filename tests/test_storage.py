@@ -211,7 +211,8 @@ def test_pickles_and_resolvers_in_a_strangers_run_are_never_run(monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("custom: {}", "custom: {x: {_target_: trap.Collector}}"),
+        ("\n  custom: {}", "\n  custom: {x: {_target_: trap.Collector}}"),
+        ("    custom: {}", "    custom: {x: {function: trap.term}}"),
         ("id: CartPole-v1", "id: trap:Env-v0"),
     ],
 )

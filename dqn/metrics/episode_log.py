@@ -38,8 +38,9 @@ class EpisodeLog:
         """Cut by rows, not bytes, so that a file saved again with other line ends stays whole."""
         lines = self._path.read_bytes().splitlines() if self._path.exists() else []
         rows = [line for line in lines if line.strip()][1:]
-        if rows and lines[0] != HEADER.strip().encode():  # a spreadsheet's own dialect
-            rows = [format_row(*row).strip().encode() for row in read_episodes(self._path).tolist()]
+        if rows and not lines[0].endswith(HEADER.strip().encode()):  # a spreadsheet's dialect
+            games = read_episodes(self._path, still_written=True).tolist()
+            rows = [format_row(*game).strip().encode() for game in games]
         rows = rows[: state.get("rows", 0)]
         if len(rows) < state.get("rows", 0):
             logger.warning(

@@ -44,7 +44,7 @@ class RunnerSettings(Section):
 
 class MetricsSettings(Section):
     collectors: tuple[str, ...] = ("console", "pickle", "tensorboard")
-    frequent_allowlist: tuple[str, ...] = ("tensorboard",)
+    frequent_allowlist: tuple[str, ...] = ("tensorboard", "wandb", "mlflow")
     frequent_period_steps: Positive = 500
     custom: dict[str, dict[str, Any]] = {}
 
