@@ -17,7 +17,11 @@ def make_run(
     """
     folder = RunFolder(Path("runs", name))
     folder.path.mkdir(parents=True)
-    own = {"env": {"id": game}, "seed": seed, "runner": more.pop("runner", {"total_steps": steps})}
+    own = {
+        "env": {"id": game},
+        "seed": seed,
+        "runner": more.pop("runner", {"total_steps": steps, "num_envs": 1}),
+    }
     folder.write_config(Settings(**own, choices={"agent": agent}, **more.pop("settings", {})))
     rows = [("train", steps * at // games, (final - 1) * at / games) for at in range(1, games + 1)]
     rows += [("eval", steps // 2, final + extra) for extra in (4, 6)]

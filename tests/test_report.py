@@ -14,6 +14,7 @@ import pytest
 from dqn.analysis import figures
 from dqn.analysis.runs import find_runs
 from dqn.analysis.study import build_study
+from dqn.episodes import HEADER
 from dqn.run_folder import TIME_FORMAT
 
 from made_runs import make_run
@@ -69,6 +70,17 @@ def test_curves_are_means_over_seeds_against_frames_and_minutes():
     assert np.allclose(line("evaluation", "frames"), [[2000, 21], [4000, 16]])
     assert np.allclose(line("evaluation", "time")[:, 0], [62.5 / 60, 125 / 60])
     assert line("training", "frames")[-1] == pytest.approx([4000, 15 * 0.98])  # the last 5 games
+
+
+def test_games_that_end_in_bursts_are_averaged_whole():
+    folder = make_run(
+        "a", "boxing", 0, 1, runner={"total_steps": 1000, "num_envs": 4}, status="running"
+    )
+    games = [f"train,{step + env},1,{step + env},9,0\n" for step in (300, 600) for env in range(4)]
+    (folder / "episodes.csv").write_text(HEADER + "".join(games))
+    ((result,),) = [cell.left_out for cell in study().cells]
+    assert result.final_training == 601.5
+    assert result.training_curve("frames", np.array([2000, 4000])).tolist() == [301.5, 601.5]
 
 
 def test_what_must_not_be_averaged_is_flagged_and_left_out():

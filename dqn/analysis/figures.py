@@ -151,7 +151,8 @@ def _seed_curves(results: Sequence[Result], phase: str, axis: str) -> tuple[Arra
         return None
     if phase == "evaluation" and len({len(own) for own in places}) == 1:
         return np.mean(places, 0), np.array([own["score"] for own in rows])
-    first = max(own[0] for own in places)
+    fewest = results[0].fewest_games if phase == "training" else 1
+    first = max(own[:fewest][-1] for own in places)
     last = max(first, min(own[-1] for own in places))
     points = np.linspace(first, last, POINTS if last > first else 1)
     if phase == "training":

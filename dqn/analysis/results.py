@@ -67,8 +67,14 @@ class Result:
 
     @property
     def final_training(self) -> float | None:
-        late = self.training["score"][self.training["step"] > (1 - FINAL_SHARE) * self.run.steps]
-        return float(late.mean()) if len(late) else None
+        games = self.training
+        late = (games["step"] > (1 - FINAL_SHARE) * self.run.steps).sum()
+        return float(games["score"][-max(late, self.fewest_games) :].mean()) if len(games) else None
+
+    @property
+    def fewest_games(self) -> int:
+        """For a training mean. Envs in lockstep end long games together, and then none."""
+        return self.settings.runner.num_envs
 
     def places(self, rows: Array, axis: str) -> Array:
         """Where `rows` lie on the axis `frames` or `time`, which is in seconds."""
@@ -78,12 +84,12 @@ class Result:
         return np.asarray(rows["step"] * float(skip))
 
     def training_curve(self, axis: str, points: Array) -> Array:
-        """The mean of the games that ended just before each point, or else the last one."""
+        """The mean of the games that ended just before each point."""
         places, sums = (
             self.places(self.training, axis),
             np.append(0, self.training["score"].cumsum()),
         )
         ends = places.searchsorted(points, "right")
         starts = places.searchsorted(points - WINDOW_SHARE * points[-1], "right")
-        starts = np.minimum(starts, ends - 1)
+        starts = np.minimum(starts, ends - self.fewest_games).clip(0)
         return np.asarray((sums[ends] - sums[starts]) / (ends - starts))

@@ -14,7 +14,7 @@ SCORES = ("final_evaluation", "best_evaluation", "final_training")
 SCORES_NOTE = (
     "Raw scores, as the mean and standard deviation over seeds. Final evaluation is a run's last. "
     "Best evaluation is the highest of many noisy ones, and so too high. Final training is the "
-    "mean of the games that ended in a run's last tenth, with exploration."
+    "mean of the games that ended in a run's last tenth, or of one for each env if that is more."
 )
 
 

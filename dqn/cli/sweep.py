@@ -105,7 +105,7 @@ def _connect_to_ray(grid: Grid, cleanup: ExitStack) -> None:
 
     try:
         ray.init(**grid.launcher["ray"]["init"])
-    except (ConnectionError, ValueError) as error:
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise DqnError(f"Cannot reach Ray: {error} Check hydra.launcher.ray.init.") from error
     cleanup.callback(ray.shutdown)
 

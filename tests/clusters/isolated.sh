@@ -18,6 +18,8 @@ trap 'kill -KILL -1 2>/dev/null || true; rm -rf "$state"' EXIT
 
 start_ray() {
     export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=127.0.0.1:6379
+    export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
+    RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
     ray start --head --node-ip-address=127.0.0.1 --port=6379 --num-cpus=2 --disable-usage-stats \
         --include-dashboard=false --object-store-memory=100000000 --temp-dir="$state" >"$state/log"
 }
