@@ -1,5 +1,6 @@
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -129,6 +130,8 @@ def test_bad_settings_are_refused_by_key_before_anything_is_written(typed, messa
     ],
 )
 def test_every_config_file_builds(option):
+    if option == "launcher=ray" and not find_spec("ray"):
+        pytest.skip("only `make test-slow` installs Ray")
     assert make_plan(load_settings([option, "buffer.capacity=1000"])).spec.num_actions > 1
 
 

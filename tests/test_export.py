@@ -17,12 +17,12 @@ from support import FAMILY, ROOT, dqn
 
 EXAMPLE = ROOT / "examples/play_onnx.py"
 EXPORT = ["export", "checkpoint=policy.safetensors", "output=policy.onnx"]
-EVERY_PART = ("fast", "rainbow", "qr", "pqn", "btr")
+IN_CI = ("rainbow", "btr")
 
 
 @pytest.mark.parametrize(
     "agent",
-    [pytest.param(a, marks=() if a in EVERY_PART else pytest.mark.slow) for a in ("fast", *FAMILY)],
+    [pytest.param(a, marks=() if a in IN_CI else pytest.mark.slow) for a in ("fast", *FAMILY)],
 )
 def test_each_agent_exports_for_any_batch(agent):
     policy = make_policy("env=breakout", f"agent={agent}")

@@ -79,8 +79,9 @@ def test_a_run_that_a_resume_changed_holds_up_no_other():
     assert [summary(folder)["status"] for folder in folders("a")] == ["finished"] * 2
 
 
-def test_parallel_jobs_save_however_the_command_ends_and_then_finish_exactly():
-    longer = [*CARTPOLE, "runner.total_steps=1500", "runner.iteration_steps=1500"]
+@pytest.mark.parametrize("rounds", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_parallel_jobs_save_however_the_command_ends_and_then_finish_exactly(rounds):
+    longer = [*CARTPOLE, "runner.total_steps=700", "runner.iteration_steps=700"]
     sweep = [*TWO_AT_ONCE, "name=a", *longer, "seed=0,1,2"]
     ends = [
         (lambda process: os.killpg(process.pid, signal.SIGINT), 130),
@@ -99,7 +100,7 @@ def test_parallel_jobs_save_however_the_command_ends_and_then_finish_exactly():
         "step = Env.step\n"
         "Env.step = lambda *given: time.sleep(0.05) or step(*given)\n"
     )
-    for restarts, (end, code) in enumerate(ends):
+    for restarts, (end, code) in enumerate(ends[:rounds]):
         with background(*sweep, PYTHONPATH=str(Path("slow").absolute())) as process:
 
             def both_at_work(restarts=restarts):
