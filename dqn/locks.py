@@ -16,7 +16,7 @@ ATTEMPTS, PAUSE_SECONDS = 5, 0.05  # `is_locked` holds the lock for an instant
 logger = logging.getLogger(__name__)
 
 
-def try_lock(file: IO[str] | int, kind: int = fcntl.LOCK_EX) -> bool:
+def try_lock(file: IO[str], kind: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:

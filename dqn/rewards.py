@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from dqn.envs.player import LARGEST_REWARD
 from dqn.errors import ConfigError, DqnError
 from dqn.imports import blaming, load_plugin
 from dqn.schedules import scheduled
@@ -13,7 +14,6 @@ from dqn.settings import AgentSettings
 from dqn.settings.agent import Weighted
 from dqn.types import Array, State, VectorStep
 
-LARGEST_VALUE = float(np.finfo(np.float32).max)
 KEY = "agent.rewards"
 
 
@@ -127,7 +127,7 @@ class RewardTerms:
         transitions, total = self._transitions(before, actions, step, after), np.zeros(len(actions))
         for term in self.terms:
             values = term.contribution(transitions, steps)
-            bad = ~(np.abs(values) <= LARGEST_VALUE / len(self.terms))
+            bad = ~(np.abs(values) <= LARGEST_REWARD / len(self.terms))
             step.bad_reward |= bad
             values = np.where(bad, 0.0, values)
             self._totals[term.name] += values

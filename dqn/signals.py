@@ -16,7 +16,6 @@ class Interrupted(BaseException):
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
-        self.number = number
         self.exit_code = 128 + number
 
 

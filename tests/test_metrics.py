@@ -80,9 +80,11 @@ def test_allowlists_take_exact_known_names(monkeypatch):
     for name, allowlist in allowlists.items():
         dispatcher.write([StatisticsInstance(name, "x", 0, "text")], collector_allowlist=allowlist)
     assert Path("metrics/listener/heard").read_text().split() == ["all", "one"]
-    with pytest.raises(ValueError, match=r"Did you mean pickle\?.*console, .*listener"):
+    with pytest.raises(
+        ValueError, match=r"Did you mean pickle\?.*console, dopamine_logs, listener"
+    ):
         dispatcher.write([], ["pikle"])
-    with pytest.raises(ValueError, match=r"console, .*listener"):
+    with pytest.raises(ValueError, match=r"console, dopamine_logs, listener"):
         CollectorDispatcher(".", ["neptune"])
 
 

@@ -99,13 +99,14 @@ def test_keys_that_share_a_bucket_stay_apart():
 
 
 def test_repeats_are_computed_once(monkeypatch):
+    monkeypatch.setattr("dqn.networks.onednn.uses_onednn", lambda: False)  # it bypasses `linear`
     linear, rows = torch.nn.functional.linear, []
     monkeypatch.setattr(
         torch.nn.functional, "linear", lambda x, *rest: rows.append(len(x)) or linear(x, *rest)
     )
     network = build_network(EnvSpec((1, 84, 84), "uint8", 4, ("a",)), NetworkSettings())
     network(torch.full((32, 4, 84, 84), 7, dtype=torch.uint8))
-    assert rows[:4] == [1, 1, 1, 32]
+    assert rows == [1, 1, 1, 32, 32]
 
 
 @pytest.mark.parametrize("encoder", ["nature", "small"])
