@@ -15,13 +15,12 @@ from dqn.agent import Agent
 from dqn.audit.stages import Stages, watch_stages
 from dqn.config.load import load_settings
 from dqn.devices import choose_device
-from dqn.envs import VectorEnv, describe_env, make_game
+from dqn.envs import VectorEnv, make_game
 from dqn.episodes import read_episodes
 from dqn.errors import ConfigError
 from dqn.evaluation import game_seed
 from dqn.learner import normalizer_samples
 from dqn.networks import QNetwork
-from dqn.plugins import allow_local_imports
 from dqn.policy import Policy, find_policy, open_policy
 from dqn.replay import ReplayBuffer
 from dqn.run_folder import RunFolder
@@ -29,8 +28,7 @@ from dqn.settings import Settings
 from dqn.signals import Interrupted
 from dqn.training import session
 from dqn.training.build import build_agent, build_replay
-from dqn.training.checks import canonical
-from dqn.training.conflicts import refuse_conflicts_with_env
+from dqn.training.checks import canonical, checked_spec
 from dqn.training.envs import build_envs
 from dqn.training.warm_start import read_warm_start
 from dqn.types import Array, EnvSpec, Episode
@@ -191,7 +189,4 @@ def load_policy(source: Run | Path | str, device: str = "cpu", trust: bool = Fal
 def _spec(settings: Settings) -> EnvSpec:
     if not isinstance(settings, Settings):
         raise ConfigError('This takes settings. Make them with configure("env=pong", ...).')
-    allow_local_imports(settings.env)
-    spec = describe_env(settings.env, settings.preprocessing)
-    refuse_conflicts_with_env(settings, spec)
-    return spec
+    return checked_spec(settings)

@@ -14,11 +14,12 @@ from ale_py import Action
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from dqn.agent.exploration import epsilon_greedy
 from dqn.devices import torch_threads
 from dqn.envs import VectorEnv, make_game
 from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError, DqnError, explain
-from dqn.files import replacing, user_path
+from dqn.files import user_path, write_bytes
 from dqn.networks import QNetwork
 from dqn.policy import Policy, find_policy, open_policy
 from dqn.terminal import say
@@ -46,8 +47,7 @@ def export(checkpoint: str, output: str | None = None, trust: bool = False) -> P
         model = _convert(policy, observations).SerializeToString()
         error = _check(model, network, observations)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial_path:
-        partial_path.write_bytes(model)
+    write_bytes(path, model)
     spec, shape = policy.spec, ", ".join(map(str, policy.spec.observation_shape))
     say(
         f"Input    observations: {spec.dtype} (batch, {shape})\n"
@@ -143,15 +143,12 @@ def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
 
 
 def _play(policy: Policy, network: QNetwork) -> Array:
-    rng, seen = np.random.default_rng(0), []
+    rng, seen, actions = np.random.default_rng(0), [], policy.spec.num_actions
     with VectorEnv(partial(make_game, policy.env, policy.preprocessing), policy.spec, [0]) as envs:
         envs.reset()
         for _ in range(sum(CHECKED_BATCHES) * STEPS_BETWEEN_CHECKED):
             seen.append(envs.observations)
-            if rng.random() < CHECK_EPSILON:
-                envs.step(rng.integers(policy.spec.num_actions, size=1))
-            else:
-                envs.step(network.greedy_actions(seen[-1]))
+            envs.step(epsilon_greedy(network.greedy_actions, seen[-1], actions, CHECK_EPSILON, rng))
     return np.concatenate(seen[::STEPS_BETWEEN_CHECKED])
 
 

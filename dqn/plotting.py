@@ -13,7 +13,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
-from dqn.files import replacing
+from dqn.files import write_bytes
 
 FONT = "DejaVu Sans"  # ships with matplotlib
 DPI = 130
@@ -51,8 +51,7 @@ def drawable(text: str) -> str:
 def save(figure: Figure, path: Path) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=path.suffix[1:], dpi=DPI)
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getvalue())
+    write_bytes(path, buffer.getvalue())
     return buffer.getvalue()
 
 

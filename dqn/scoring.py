@@ -13,7 +13,7 @@ from dqn.envs.protocol import describe_protocol
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.evaluation import Evaluator, game_seed, mean_score
 from dqn.extras import require_extra
-from dqn.files import replacing, user_path, write_json
+from dqn.files import user_path, write_bytes, write_json
 from dqn.policy import find_policy, open_policy
 from dqn.scores import human_normalized, mean_interval
 from dqn.settings import EvaluateSettings
@@ -109,10 +109,8 @@ def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
                     write_mp4(stem.with_suffix(".mp4"), shown(film.pictures()))
                 say(f"Wrote {stem}.mp4")
             if settings.gif:
-                with replacing(stem.with_suffix(".gif")) as partial:
-                    partial.write_bytes(
-                        encode_gif(film.pictures(steady=True), settings.gif_seconds)
-                    )
+                gif = encode_gif(film.pictures(steady=True), settings.gif_seconds)
+                write_bytes(stem.with_suffix(".gif"), gif)
                 say(f"Wrote {stem}.gif")
     except Exception as error:
         raise DqnError(f"The scores are saved, but filming failed. {explain(error)}") from error

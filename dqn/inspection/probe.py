@@ -12,18 +12,16 @@ import torch
 from dqn.audit import Tally, Verdict, audit
 from dqn.audit.stages import Stages, watch_stages
 from dqn.checkpoint import CheckpointStore
-from dqn.envs import describe_env
 from dqn.errors import ConfigError
 from dqn.learner import normalizer_samples
 from dqn.networks import QNetwork
-from dqn.plugins import allow_local_imports
 from dqn.policy import Policy
 from dqn.replay import ReplayBuffer
 from dqn.run_folder import RunFolder
 from dqn.settings import EpsilonSettings, MetricsSettings, Settings
 from dqn.terminal import StatusLine
 from dqn.training.build import build_replay, build_runner, choose_resources
-from dqn.training.conflicts import refuse_conflicts_with_env
+from dqn.training.checks import checked_spec
 from dqn.types import Array, Batch, EnvSpec
 
 STEPS_AN_ENV, FEWEST_STEPS, MOST_STEPS = 1_000, 4_000, 16_000  # a random game of Pong takes 900
@@ -49,9 +47,7 @@ class Probe:
 
 def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = None) -> Probe:
     """Under random play, or under the policy of `run` and with its saved replay."""
-    allow_local_imports(settings.env)
-    spec = describe_env(settings.env, settings.preprocessing)
-    refuse_conflicts_with_env(settings, spec)
+    spec = checked_spec(settings)
     policy = Policy.load(run.latest_policy) if run else None
     stored = _saved_replay(run, settings, spec) if run else None
     playing = _without_updates(settings, trained=policy is not None)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dqn.files import replacing
+from dqn.files import write_bytes
 from dqn.metrics.collector import BaseDir, Collector
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.types import State
@@ -49,8 +49,7 @@ class DopamineLogsCollector(Collector):
     def flush(self) -> None:
         if self._history:
             newest = int(next(reversed(self._history)).removeprefix("iteration_"))
-            with replacing(self._logs / f"log_{newest}") as partial:
-                partial.write_bytes(pickle.dumps(self._history))
+            write_bytes(self._logs / f"log_{newest}", pickle.dumps(self._history))
             self._keep(range(newest - KEPT_FILES + 1, newest + 1))
 
     def state_dict(self) -> State:

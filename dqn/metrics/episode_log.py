@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dqn.episodes import HEADER, format_row, read_episodes
-from dqn.files import own_file, replacing, sync
+from dqn.files import own_file, sync, write_bytes
 from dqn.types import Episode, State
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,5 @@ class EpisodeLog:
                 len(rows),
                 state["rows"],
             )
-        with replacing(self._path) as partial:
-            partial.write_bytes(HEADER.encode() + b"".join(row + b"\n" for row in rows))
+        write_bytes(self._path, HEADER.encode() + b"".join(row + b"\n" for row in rows))
         self._rows = len(rows)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dqn.files import replacing
+from dqn.files import write_bytes
 from dqn.metrics.collector import BaseDir, Collector
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.types import State
@@ -35,8 +35,7 @@ class PickleCollector(Collector):
                 self._unflushed = True
 
     def flush(self) -> None:
-        with replacing(self._folder() / f"pickle_{self._flushes}.pkl") as partial:
-            partial.write_bytes(pickle.dumps(self._history()))
+        write_bytes(self._folder() / f"pickle_{self._flushes}.pkl", pickle.dumps(self._history()))
         self._flushes += 1
         self._unflushed = False
 

@@ -40,7 +40,14 @@ def check_settings(settings: Settings) -> EnvSpec:
         with closing(Group(partial(make_game, settings.env, protocol), {0: 0})) as trial:
             trial.send("reset", {0: ()})
             trial.receive()
-    spec = describe_env(settings.env, protocol)
-    refuse_conflicts_with_env(settings, spec)
+    spec = checked_spec(settings)
     try_plugins(settings, spec)
+    return spec
+
+
+def checked_spec(settings: Settings) -> EnvSpec:
+    """What the env looks like, unless the other settings do not fit it."""
+    allow_local_imports(settings.env)
+    spec = describe_env(settings.env, settings.preprocessing)
+    refuse_conflicts_with_env(settings, spec)
     return spec
