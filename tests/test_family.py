@@ -25,11 +25,11 @@ FEW_OUTPUTS = [
 @pytest.mark.parametrize("name", FAMILY)
 def test_the_optimum_of_a_small_mdp_is_found(name):
     """At gamma 0.6, going on is worth 0.36, 0.6 and 1, and leaving 0.2."""
-    image, steps = name == "drq", 8000 if name == "btr" else 4000
+    image = name == "drq"
     run(
         *(f"agent={name}", "env=gym", "env.id=toy_envs:Corridor-v0", f"+env.kwargs.image={image}"),
         *(*SMALL, *FEW_OUTPUTS, "run_dir=run", "runner.eval_episodes=0", "runner.num_envs=8"),
-        *(f"runner.total_steps={steps}", "runner.iteration_steps=1e4", "runner.warmup_steps=400"),
+        *("runner.total_steps=4000", "runner.iteration_steps=1e4", "runner.warmup_steps=400"),
         *("buffer.capacity=1000", "buffer.rollout_steps=8", "agent.batch_size=32"),
         *("agent.gamma=0.6", "agent.network.hidden_units=32", "agent.policy_average_updates=50"),
         *("agent.network.encoder=small", "preprocessing.size=36", "preprocessing.frame_stack=1"),

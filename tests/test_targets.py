@@ -78,21 +78,22 @@ def test_losses_equal_the_papers(head, rule, extras):
     batch = batch_of(
         states, rng.integers(4, size=24), rewards, next_states, discounts, rng.random(24)
     )
-    if not extras and head != "iqn":  # nothing is random, so each pass can be told by its input
-        given = {
-            (name, when): net.q_values(inputs)
-            for name, net in (("online", agent.online), ("target", agent.target))
-            for when, inputs in (("now", states), ("next", next_states))
-        }
+    given = {
+        (name, when): net.q_values(inputs)
+        for name, net in (("online", agent.online), ("target", agent.target))
+        for when, inputs in (("now", states), ("next", next_states))
+    }
     online, target = record(agent.online), record(agent.target)
     result = agent.update(batch)
 
     (_, next_q, next_outputs, _), (use, q_values, outputs, fractions) = target[0], online[-1]
     assert (target[0][0], use) == (Use.TARGET, Use.LEARN)
     asked = (target[-1] if rule == "munchausen" else online[0])[1]
-    if not extras and head != "iqn":
+    is_fixed = not extras and head != "iqn"  # so each pass can be told by its input
+    if is_fixed or rule.startswith("munchausen"):  # whose bonus has no noise
         which = {"double": ("online", "next"), "munchausen": ("target", "now")}
         np.testing.assert_allclose(asked, given[which.get(rule, ("online", "now"))], atol=1e-6)
+    if is_fixed:
         np.testing.assert_allclose(next_q, given["target", "next"], atol=1e-6)
     if head == "c51":
         np.testing.assert_allclose(q_values, np.exp(outputs) @ SUPPORT, atol=1e-6)
@@ -153,7 +154,7 @@ def test_munchausen_by_hand():
     states = np.float32([[0, 0], [0, 100]])
     batch = to_device(batch_of(states, [0, 0], [1, 1], states, [0.5, 0]), torch.device("cpu"))
     own = {"temperature": 0.1, "alpha": 0.9, "lowest": -1, "online_bonus": False}
-    backup = munchausen_rule(batch, batch.next_states, None, lambda q: q, **own)
+    backup = munchausen_rule(batch, batch.next_states, None, lambda q, use: q, **own)
     assert backup.policy.tolist() == [[0.5, 0.5], [0, 1]]
     assert backup.rewards.tolist() == pytest.approx([1 - 0.04 * math.log(2), 0.1])
 

@@ -2,16 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from dqn.agent.transfer import DeviceBatch
 from dqn.imports import load_plugin
-from dqn.networks import Backup
+from dqn.networks import Backup, Use
 from dqn.settings import TargetSettings
 
-QFunction = Callable[[Tensor], Tensor]
+
+class QFunction(Protocol):
+    """A network's Q-values, with its noise unless `use` is `Use.GREEDY`."""
+
+    def __call__(self, observations: Tensor, /, *, use: Use = ...) -> Tensor: ...
+
+
 TargetRule = Callable[[DeviceBatch, Tensor, QFunction, QFunction], Backup]
 """Takes the batch, the target network's Q-values for its next states, and both networks."""
 
@@ -43,7 +50,9 @@ def munchausen_rule(
     online_bonus: bool,
 ) -> Backup:
     """Vieillard et al., 2020: a soft policy with its entropy, and the action's log-probability."""
-    logs = ((online if online_bonus else target)(batch.states) / temperature).log_softmax(1)
+    # Noise that outweighs the gaps between actions would make the bonus a random penalty.
+    q_values = (online if online_bonus else target)(batch.states, use=Use.GREEDY)
+    logs = (q_values / temperature).log_softmax(1)
     bonus = (temperature * logs.gather(1, batch.actions[:, None]).squeeze(1)).clamp(min=lowest)
     next_logs = (next_q / temperature).log_softmax(1)
     policy = next_logs.exp()
