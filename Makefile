@@ -3,6 +3,8 @@ BIN := .venv/bin
 ARGS ?= env=pong agent=fast preprocessing=nature runner.max_minutes=5
 # Hydra's and the shell's own $ in ARGS are not make's to expand.
 unexport ARGS
+# Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test test-slow bench gpu lint format setup
 
