@@ -35,9 +35,14 @@ class Row(NamedTuple):
 
 ROWS = {
     "pong": Row("Pong, no sticky actions", "pong", "nature", 5, 5, 18),
-    "pong-15": Row("Pong, no sticky actions", "pong", "nature", 15, 3, 18),
     "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 20, 3, 14.6),
     "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 30.5),
+}
+# After 100,000 steps without sticky actions (Kostrikov et al., 2021). No tuning used these games.
+DRQ_SCORES = {"asterix": 603.5, "ms_pacman": 960.5, "qbert": 854.4, "seaquest": 301.2}
+ROWS |= {
+    game: Row(f"{game}, no sticky actions", game, "nature", 10, 1, score)
+    for game, score in DRQ_SCORES.items()
 }
 
 

@@ -49,13 +49,16 @@ def test_another_games_outputs_are_mapped_by_meaning(capsys):
     run(*atari("qbert"), *BRIEF, "run_dir=cold")
     warm, cold = (at_step_0(folder)["agent"] for folder in ("new", "cold"))
     old = checkpoint_state("old")["agent"]["optimizer"]
-    for name in ("head.actions.weight", "head.actions.bias"):
+    atoms = np.arange(6 * 51).reshape(6, 51)
+    shared, new = atoms[[0, 1, 3, 4]].ravel(), atoms[[2, 5]].ravel()
+    for kind in ("weight", "bias", "weight_sigma", "bias_sigma"):
+        name = f"head.actions.{kind}"
         rows = warm["networks"]["online"][name]
-        assert np.array_equal(rows[[0, 1, 3, 4]], weights("old")[name])
-        assert np.array_equal(rows[[2, 5]], cold["networks"]["online"][name][[2, 5]])
+        assert np.array_equal(rows[shared], weights("old")[name])
+        assert np.array_equal(rows[new], cold["networks"]["online"][name][new])
         for moment in ("mean", "square"):
-            assert np.array_equal(warm["optimizer"][moment][name][[0, 1, 3, 4]], old[moment][name])
-            assert not warm["optimizer"][moment][name][[2, 5]].any()
+            assert np.array_equal(warm["optimizer"][moment][name][shared], old[moment][name])
+            assert not warm["optimizer"][moment][name][new].any()
     assert "the replay, the outputs for UP DOWN" in capsys.readouterr().out
 
 

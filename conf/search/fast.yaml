@@ -21,7 +21,7 @@ hydra:
       seed: 0 # so the same command asks for the same trials, and finds the finished ones
     params:
       agent.optimizer.learning_rate: tag(log, interval(2e-4, 3e-3))
-      agent.n_step: choice(1, 3, 6, 10)
-      agent.gamma: choice(0.95, 0.97, 0.99)
-      agent.target.period_steps: choice(400, 1600, 6400)
+      agent.n_step: choice(1, 2, 4, 8)
+      agent.gamma: choice(0.97, 0.98, 0.99)
+      agent.target.period_steps: choice(200, 800, 3200)
       agent.epsilon.decay_steps: choice(10000, 20000, 50000)
