@@ -20,7 +20,8 @@ ALL_OPTIONS = ["runner.compile=true", "buffer.prefetch=true", "agent.precision=b
 @pytest.mark.parametrize("name", ["dqn", "fast"])
 def test_cuda_follows_the_cpu(name, precision, compiled, caplog):
     torch.compiler.reset()
-    overrides = [f"agent={name}", "agent.target.period_steps=32"]
+    # Each device draws other noise from one seed.
+    overrides = [f"agent={name}", "agent.target.period_steps=32", "agent.network.noisy=false"]
     agent = pixel_agent(
         *overrides, f"agent.precision={precision}", device="cuda", compiled=compiled
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch._inductor.config
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -85,7 +86,8 @@ def test_without_a_compiler_the_run_warns_and_learns_the_same(monkeypatch, capsy
 
 @pytest.mark.slow
 def test_the_real_compiler_gives_the_plain_update(caplog):
-    assert_follows(pixel_agent("agent=fast", compiled=True), pixel_agent("agent=fast"), 1e-3)
+    with torch._inductor.config.patch(fallback_random=True):  # or it draws noise of its own
+        assert_follows(pixel_agent("agent=fast", compiled=True), pixel_agent("agent=fast"), 1e-3)
     assert "uncompiled" not in caplog.text
 
 
