@@ -1,5 +1,7 @@
 """From a screen to a frame: crop, then resize."""
 
+import math
+
 import cv2
 
 from dqn.errors import ConfigError
@@ -21,15 +23,35 @@ class ScreenShrinker:
         self._rows = _span(crop.top, crop.bottom, height, "top", "bottom")
         self._columns = _span(crop.left, crop.right, width, "left", "right")
         self._settings = settings
+        self._bands = _count_bands(
+            self._rows.stop - self._rows.start, self._columns.stop - self._columns.start, settings
+        )
+        self._latest: tuple[Array, Array] | None = None
 
     def __call__(self, screen: Array) -> Array:
         """(height, width) or (height, width, 3) in, a new (channels, size, size) array out."""
-        frame = cv2.resize(
-            screen[self._rows, self._columns],
-            (self._settings.size, self._settings.size),
-            interpolation=INTERPOLATIONS[self._settings.interpolation],
-        )
-        return frame[None] if frame.ndim == 2 else frame.transpose(2, 0, 1).copy()
+        crop = screen[self._rows, self._columns]
+        frame = self._update(crop) if self._bands > 1 else self._resize(crop, self._settings.size)
+        return (frame[None] if frame.ndim == 2 else frame.transpose(2, 0, 1)).copy()
+
+    def _resize(self, picture: Array, rows: int) -> Array:
+        interpolation = INTERPOLATIONS[self._settings.interpolation]
+        return cv2.resize(picture, (self._settings.size, rows), interpolation=interpolation)
+
+    def _update(self, crop: Array) -> Array:
+        """Most of a screen stays as it was, so resize only the bands of rows that changed."""
+        bands, size = crop.copy().reshape(self._bands, -1), self._settings.size
+        if self._latest is None:
+            frame = self._resize(crop, size)
+        else:
+            earlier, frame = self._latest
+            (changed,) = (bands != earlier).any(axis=1).nonzero()
+            if count := len(changed):
+                picture = bands[changed].reshape(-1, *crop.shape[1:])
+                resized = self._resize(picture, count * size // self._bands)
+                frame.reshape(self._bands, -1)[changed] = resized.reshape(count, -1)
+        self._latest = bands, frame
+        return frame
 
     def spec(self, channels: int, action_names: tuple[str, ...]) -> EnvSpec:
         settings = self._settings
@@ -40,6 +62,15 @@ class ScreenShrinker:
             action_names=action_names,
             zero_padding=settings.stack_padding == "zeros",
         )
+
+
+def _count_bands(height: int, width: int, settings: Preprocessing) -> int:
+    """Into how many equal bands the rows can be split without changing a pixel of the frame."""
+    if settings.interpolation != "area" or min(height, width) < settings.size:
+        return 1  # these interpolate across a band's edge
+    bands = math.gcd(height, settings.size)
+    # Only a whole or half number of rows for each frame row has weights free of rounding.
+    return bands if settings.size // bands <= 2 else 1
 
 
 def _span(start: int, stop: int | None, size: int, start_key: str, stop_key: str) -> slice:
