@@ -19,7 +19,7 @@ test-slow: setup
 	$(BIN)/pytest -q -n 2 -m slow
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
-BENCHMARKS := startup envs contention guards throughput scaling checkpoint parallel report family scores replay_memory
+BENCHMARKS := startup envs contention guards throughput arithmetic scaling checkpoint parallel report family scores replay_memory
 
 bench: .venv/.bench
 	@missed=; for name in $(BENCHMARKS); do \
