@@ -6,8 +6,8 @@ The limit is the speed of a trainer that does nothing but the Nature network's m
 the rate of one large matrix product on the same threads. It is a yardstick, and has no target.
 """
 
-import time
 from functools import partial
+from timeit import timeit
 
 import torch
 from torch import nn
@@ -32,9 +32,10 @@ def operations_per_step():
 
 
 def operations_per_second(matrix):
-    began = time.perf_counter()
-    matrix @ matrix
-    return 2 * len(matrix) ** 3 / (time.perf_counter() - began)
+    """By the faster library: torch's own choice is slow on some processors."""
+    layouts = [matrix, matrix.to_mkldnn()] if torch.backends.mkldnn.is_available() else [matrix]
+    seconds = min(timeit(partial(nn.functional.linear, m, m), number=1) for m in layouts)
+    return 2 * len(matrix) ** 3 / seconds
 
 
 def main():
