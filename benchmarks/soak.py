@@ -6,6 +6,7 @@ python benchmarks/soak.py [--kills 100] [--seed 0]
 import argparse
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -15,6 +16,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import assert_same_run, atari, background, episodes, summary, wait_for
+
+
+def complaints(text):
+    """Lines that report trouble. A warm-up this short may rightly see no reward."""
+    lines = [line for line in text.splitlines() if "No reward came" not in line]
+    return [line for line in lines if re.search("Traceback|Warning|Error", line)]
 
 
 def half_written(folder):
@@ -35,7 +42,7 @@ def kill_once(overrides, folder, rng):
         assert process.poll() is None, process.stdout.read()
         os.killpg(process.pid, signal.SIGTERM if moment == "SIGTERM" else signal.SIGKILL)
         printed = process.stdout.read()
-    assert not any(word in printed for word in ("Traceback", "Warning", "Error")), printed
+    assert not complaints(printed), printed
     if moment == "SIGTERM":
         return "SIGTERM"
     return "SIGKILL inside a write" if half_written(folder) - stale else "SIGKILL elsewhere"
@@ -69,7 +76,7 @@ def main():
         result = summary(broken)
         assert result["exact"]
         assert not half_written(broken)
-        assert "Warning" not in (broken / "train.log").read_text()
+        assert not complaints((broken / "train.log").read_text())
         print(
             f"After {options.kills} kills, {result['steps']:,} steps and {len(episodes(broken))} "
             "games, the weights, optimiser, priorities and logs equal the unbroken run's."
