@@ -27,7 +27,7 @@ bench: .venv/.bench
 	done; test -z "$$missed" || { echo "Missed or failed:$$missed"; exit 1; }
 
 gpu: setup
-	$(BIN)/pytest -q -rs tests/test_cuda.py
+	$(BIN)/pytest -q -rs tests/agent/test_cuda.py
 	$(BIN)/python benchmarks/gpu.py
 
 lint: setup

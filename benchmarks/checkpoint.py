@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from dqn.config.load import load_settings
-from dqn.runner import Runner
+from dqn.training.loop import Runner
 from dqn.training.session import train
 from dqn.training.supervisor import RunSupervisor
 

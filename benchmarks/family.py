@@ -15,7 +15,7 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from dqn.hardware import usable_cores
+from dqn.support.hardware import usable_cores
 
 from harness import DQN, started, verdict
 

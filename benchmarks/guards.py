@@ -12,10 +12,10 @@ import time
 from collections import Counter
 
 from dqn.agent import update
-from dqn.guards import Guards
-from dqn.learner import Learner
+from dqn.agent.guards import Guards
+from dqn.agent.learner import Learner
 from dqn.replay import ReplayBuffer
-from dqn.runner import Runner
+from dqn.training.loop import Runner
 
 from harness import advance, learning, verdict
 

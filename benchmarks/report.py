@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dqn.episodes import HEADER, format_row
-from dqn.run_folder import RunFolder
-from dqn.scores import reference_scores
+from dqn.envs.human_scores import reference_scores
+from dqn.runs.episodes import HEADER, format_row
+from dqn.runs.folder import RunFolder
 from dqn.settings import Settings
 
 from harness import DQN, verdict

@@ -14,8 +14,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import assert_same_run, atari, background, episodes, summary, wait_for
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/helpers"))
+from running import assert_same_run, atari, background, episodes, summary, wait_for
 
 
 def complaints(text):

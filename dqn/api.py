@@ -12,21 +12,21 @@ from typing import Any
 import numpy as np
 
 from dqn.agent import Agent
-from dqn.audit.stages import Stages, watch_stages
+from dqn.agent.learner import normalizer_samples
 from dqn.config.load import load_settings
-from dqn.devices import choose_device
 from dqn.envs import VectorEnv, make_game
-from dqn.episodes import read_episodes
 from dqn.errors import ConfigError
-from dqn.evaluation import game_seed
-from dqn.learner import normalizer_samples
+from dqn.evaluation.evaluator import game_seed
 from dqn.networks import QNetwork
-from dqn.policy import Policy, find_policy, open_policy
 from dqn.replay import ReplayBuffer
-from dqn.run_folder import RunFolder
+from dqn.runs.episodes import read_episodes
+from dqn.runs.folder import RunFolder
+from dqn.runs.policy import Policy, find_policy, open_policy
 from dqn.settings import Settings
-from dqn.signals import Interrupted
+from dqn.support.devices import choose_device
+from dqn.support.signals import Interrupted
 from dqn.training import session
+from dqn.training.audit.stages import Stages, watch_stages
 from dqn.training.build import build_agent, build_replay
 from dqn.training.checks import canonical, checked_spec
 from dqn.training.envs import build_envs

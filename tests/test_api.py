@@ -16,7 +16,7 @@ from nbclient import NotebookClient
 from dqn import api
 from dqn.errors import ConfigError
 
-from support import CARTPOLE, ROOT, atari, signal_at, summary
+from running import CARTPOLE, ROOT, atari, signal_at, summary
 
 
 def process_state():

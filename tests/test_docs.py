@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CARTPOLE, ROOT, run, scalars
+from running import CARTPOLE, ROOT, run, scalars
 
 
 def python_block(page):

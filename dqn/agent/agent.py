@@ -14,10 +14,10 @@ from dqn.agent.optimizer import Optimizer
 from dqn.agent.targets import build_rule
 from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.agent.update import Update, UpdateResult
-from dqn.devices import seeded
 from dqn.networks import QNetwork, Use
 from dqn.schedules import Stream, Ticker, derive_seed, linear, scheduled
 from dqn.settings import AgentSettings
+from dqn.support.devices import seeded
 from dqn.types import Array, Batch, State
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from dqn.agent.transfer import DeviceBatch
-from dqn.imports import load_plugin
 from dqn.networks import Backup, Use
 from dqn.settings import TargetSettings
+from dqn.support.plugins import load_plugin
 
 
 class QFunction(Protocol):

@@ -9,7 +9,7 @@ import numpy as np
 from dqn.analysis.statistics import AGGREGATES, Estimate, estimate, improvement, profile
 from dqn.analysis.study import Flag, Study
 from dqn.analysis.variants import Variant
-from dqn.scores import human_normalized, reference_scores
+from dqn.envs.human_scores import human_normalized, reference_scores
 from dqn.types import Array
 
 THRESHOLDS = 101

@@ -16,7 +16,7 @@ from dqn.analysis.results import Result
 from dqn.analysis.statistics import AGGREGATES, Estimate, band
 from dqn.analysis.study import Cell, Study
 from dqn.analysis.variants import Variant
-from dqn.plotting import COLOURS, drawable
+from dqn.support.plotting import COLOURS, drawable
 from dqn.types import Array
 
 Looks = Mapping[Variant, dict[str, Any]]

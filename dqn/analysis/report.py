@@ -6,16 +6,16 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from dqn import plotting
 from dqn.analysis import figures, tables
 from dqn.analysis.comparison import Comparison, compare
 from dqn.analysis.formats import to_csv, to_latex, to_markdown
-from dqn.analysis.runs import find_runs
 from dqn.analysis.study import Flag, Study, build_study
-from dqn.files import user_path, write_text
-from dqn.pages import write_page
+from dqn.runs.discovery import find_runs
 from dqn.settings import ReportSettings
-from dqn.terminal import printable, say, table
+from dqn.support import plotting
+from dqn.support.files import user_path, write_text
+from dqn.support.pages import write_page
+from dqn.support.terminal import printable, say, table
 
 OWN_FIGURES = (
     r"((training|evaluation)-(frames|time)|(aggregates|profiles|improvement)(-\d+)?)\.(png|pdf)"

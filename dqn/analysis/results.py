@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqn.analysis.runs import Run
 from dqn.envs.catalog import find_game
-from dqn.episodes import COLUMNS
+from dqn.runs.discovery import Run
+from dqn.runs.episodes import COLUMNS
 from dqn.settings import Settings
 from dqn.types import Array
 

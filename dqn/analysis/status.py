@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from dqn.analysis.runs import Run, age_seconds, find_runs
+from dqn.runs.discovery import Run, age_seconds, find_runs
 from dqn.settings import StatusSettings
-from dqn.terminal import duration, printable, say, table
+from dqn.support.terminal import duration, printable, say, table
 
 HEADINGS = (
     "Run",

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dqn.analysis.results import Result
-from dqn.analysis.runs import Run
 from dqn.analysis.variants import Variant, find_variants
-from dqn.episodes import read_episodes
+from dqn.envs.human_scores import reference_scores
 from dqn.errors import DamagedFileError, DqnError, explain
-from dqn.identity import decides_learning
-from dqn.scores import reference_scores
+from dqn.runs.discovery import Run
+from dqn.runs.episodes import read_episodes
+from dqn.settings.identity import decides_learning
 
 
 class Flag(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any
 
 from dqn.envs.catalog import find_game
 from dqn.envs.protocol import describe_protocol
-from dqn.identity import learning_settings
-from dqn.run_folder import LATEST_POLICY
+from dqn.runs.folder import LATEST_POLICY
 from dqn.settings import Crop, Settings
+from dqn.settings.identity import learning_settings
 
 MOST_KEYS_IN_A_NAME = 5
 LONGEST_EXACT = 9  # letters; longer numbers come from a search, and are rounded in a name

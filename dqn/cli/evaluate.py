@@ -11,7 +11,7 @@ def run(arguments: Sequence[str], started: float) -> None:
 
 
 def job(settings: EvaluateSettings) -> float:
-    from dqn.scoring import evaluate
+    from dqn.evaluation.command import evaluate
 
     mean: float = evaluate(settings)["mean"]
     return mean

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from dqn.cli.hydra_app import run_command
 from dqn.errors import ConfigError
-from dqn.extras import require_extra
 from dqn.settings import ExportSettings
+from dqn.support.extras import require_extra
 
 
 def run(arguments: Sequence[str], started: float) -> None:
@@ -16,6 +16,6 @@ def job(settings: ExportSettings) -> None:
     if settings.checkpoint is None:
         raise ConfigError("Say what to export: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
     require_extra("export", "dqn export")
-    from dqn.export import export
+    from dqn.evaluation.export import export
 
     export(settings.checkpoint, settings.output, settings.trust)

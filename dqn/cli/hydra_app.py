@@ -17,7 +17,7 @@ from dqn.config.messages import translate
 from dqn.config.spelling import respell
 from dqn.errors import DqnError
 from dqn.settings import Section
-from dqn.validation import SectionT, parse
+from dqn.settings.validation import SectionT, parse
 
 MULTIRUN_FLAGS = {"-m", "--multirun", "hydra.mode=MULTIRUN"}
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dqn.cli.hydra_app import flag_value
 from dqn.config.load import load_settings
 from dqn.errors import ConfigError, DqnError
-from dqn.files import user_path
-from dqn.run_folder import RunFolder
+from dqn.runs.folder import RunFolder
+from dqn.runs.location import OUTPUTS
 from dqn.settings import InspectSettings
-from dqn.terminal import messages_to, say
-from dqn.training.folder import OUTPUTS
-from dqn.validation import parse
+from dqn.settings.validation import parse
+from dqn.support.files import user_path
+from dqn.support.terminal import messages_to, say
 
 HELP = """Show and check what the agent sees.
 
@@ -55,8 +55,8 @@ def inspect(own: InspectSettings, overrides: Sequence[str], config_dir: str | No
     # Torch takes seconds to import, and a mistyped key should not wait for it.
     from dqn.inspection.page import show_probe
     from dqn.inspection.probe import run_probe
+    from dqn.runs.resume import resume_settings
     from dqn.training.checks import canonical
-    from dqn.training.resume import resume_settings
 
     if own.checkpoint:
         path = user_path(own.checkpoint)

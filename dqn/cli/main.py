@@ -6,7 +6,7 @@ import sys
 import time
 
 from dqn.errors import DqnError, explain, suggest
-from dqn.signals import Interrupted
+from dqn.support.signals import Interrupted
 
 COMMANDS = {
     "train": "train an agent, or resume a run",

@@ -18,13 +18,13 @@ from dqn.config.grid import Grid, Source, expand, labelled
 from dqn.config.groups import quote, register
 from dqn.config.load import to_settings
 from dqn.errors import ConfigError, DqnError, explain
+from dqn.runs.location import OUTPUTS, claim_timestamp_name
 from dqn.settings import Settings
-from dqn.signals import SAVING, Interrupted, Signals
+from dqn.support.signals import SAVING, Interrupted, Signals
+from dqn.support.terminal import command, messages_to, say
 from dqn.sweeps.board import Board, Outcome
 from dqn.sweeps.engine import Engine
 from dqn.sweeps.job import Sweep
-from dqn.terminal import command, messages_to, say
-from dqn.training.folder import OUTPUTS, claim_timestamp_name
 
 register()  # a launcher's worker imports this module, and then composes its job's config
 

@@ -16,7 +16,7 @@ from dqn.cli.hydra_app import MULTIRUN_FLAGS, flag_value, flags_first, run_here
 from dqn.config.grid import Source
 from dqn.config.load import to_settings
 from dqn.settings import Settings
-from dqn.signals import SAVING
+from dqn.support.signals import SAVING
 from dqn.training.envs import early_envs
 
 ONLY_PRINTING = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info", "--version"}

@@ -20,8 +20,8 @@ from dqn.config.load import to_settings
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
 from dqn.errors import ConfigError
-from dqn.identity import decides_learning
 from dqn.settings import Settings
+from dqn.settings.identity import decides_learning
 
 MOST_JOBS = 100_000
 IN_EVERY_FOLDER_NAME = ("env", "env.id", "agent", "seed", "name", "run_dir", "resume")

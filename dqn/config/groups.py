@@ -15,8 +15,8 @@ from hydra.plugins.config_source import ConfigSource
 from omegaconf import DictConfig, OmegaConf
 
 from dqn.envs.catalog import find_game, single_player_games
-from dqn.hardware import usable_cores
 from dqn.settings import EvaluateSettings, ExportSettings, ReportSettings, Settings, StatusSettings
+from dqn.support.hardware import usable_cores
 
 GROUPS = ("env", "preprocessing", "buffer", "agent", "experiment")
 PACKAGE_LINE = re.compile(r"^\ufeff?[ \t]*(#[ \t]*@package\b.*)", re.MULTILINE)

@@ -13,7 +13,7 @@ from dqn.config.messages import translate
 from dqn.config.spelling import respell
 from dqn.errors import ConfigError
 from dqn.settings import Settings, flatten
-from dqn.validation import parse
+from dqn.settings.validation import parse
 
 
 def load_settings(overrides: Sequence[str] = (), config_dir: str | None = None) -> Settings:
@@ -35,7 +35,7 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
         return settings
 
     # Torch takes seconds to import, and a mistyped key should not wait for it.
-    from dqn.training.resume import resume_settings
+    from dqn.runs.resume import resume_settings
 
     typed = [
         o.key_or_group for o in OverridesParser.create().parse_overrides(list(hydra.overrides.task))

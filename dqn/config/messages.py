@@ -6,9 +6,9 @@ from hydra.errors import MissingConfigException, OverrideParseException
 
 from dqn.config.groups import GROUPS
 from dqn.errors import ConfigError, suggest
-from dqn.extras import missing_extra
 from dqn.settings import Section, Settings
-from dqn.validation import unknown_key
+from dqn.settings.validation import unknown_key
+from dqn.support.extras import missing_extra
 
 MOST_OPTIONS_LISTED = 20
 PLUGIN_EXTRAS = {

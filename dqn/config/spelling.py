@@ -5,7 +5,7 @@ import re
 from dqn.config.groups import GROUPS, quote
 from dqn.envs.catalog import find_game, squash, suites
 from dqn.errors import ConfigError
-from dqn.files import user_path
+from dqn.support.files import user_path
 
 PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs")
 TEXT_KEYS = (*PATH_KEYS, "name", "env.id")

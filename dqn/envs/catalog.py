@@ -6,8 +6,8 @@ from functools import cache
 import gymnasium
 from ale_py import roms
 
+from dqn.envs.human_scores import reference_scores
 from dqn.errors import ConfigError
-from dqn.scores import reference_scores
 
 # Loading one of these ends the process.
 MULTI_PLAYER = ("combat", "joust", "maze_craze", "warlords")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from dqn import plotting
 from dqn.envs.protocol import describe_protocol
 from dqn.inspection import pictures, tables
 from dqn.inspection.probe import Probe
-from dqn.pages import write_page
-from dqn.terminal import say, table
+from dqn.support import plotting
+from dqn.support.pages import write_page
+from dqn.support.terminal import say, table
 
 CAPTIONS = {
     "stages": "A screen at each stage. Orange is cut away, and yellow is cut though it moved.",

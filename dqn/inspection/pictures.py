@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from dqn.audit.stages import Stages
 from dqn.inspection.probe import Probe
 from dqn.inspection.tables import describe_cut
-from dqn.plotting import COLOURS
 from dqn.replay import ReplayBuffer
+from dqn.support.plotting import COLOURS
+from dqn.training.audit.stages import Stages
 from dqn.types import Array, EnvSpec
 
 BLUE, ORANGE = COLOURS[:2]

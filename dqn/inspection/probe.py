@@ -9,17 +9,17 @@ from pathlib import Path
 
 import torch
 
-from dqn.audit import Tally, Verdict, audit
-from dqn.audit.stages import Stages, watch_stages
-from dqn.checkpoint import CheckpointStore
+from dqn.agent.learner import normalizer_samples
 from dqn.errors import ConfigError
-from dqn.learner import normalizer_samples
 from dqn.networks import QNetwork
-from dqn.policy import Policy
 from dqn.replay import ReplayBuffer
-from dqn.run_folder import RunFolder
+from dqn.runs.checkpoint import CheckpointStore
+from dqn.runs.folder import RunFolder
+from dqn.runs.policy import Policy
 from dqn.settings import EpsilonSettings, MetricsSettings, Settings
-from dqn.terminal import StatusLine
+from dqn.support.terminal import StatusLine
+from dqn.training.audit import Tally, Verdict, audit
+from dqn.training.audit.stages import Stages, watch_stages
 from dqn.training.build import build_replay, build_runner, choose_resources
 from dqn.training.checks import checked_spec
 from dqn.types import Array, Batch, EnvSpec

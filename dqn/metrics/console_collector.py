@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from dqn.files import cut_back, own_file, sync
 from dqn.metrics.collector import BaseDir, Collector
 from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.support.files import cut_back, own_file, sync
 from dqn.types import State
 
 logger = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dqn.files import write_bytes
 from dqn.metrics.collector import BaseDir, Collector
 from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.support.files import write_bytes
 from dqn.types import State
 
 KEPT_FILES = 4

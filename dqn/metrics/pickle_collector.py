@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dqn.files import write_bytes
 from dqn.metrics.collector import BaseDir, Collector
 from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.support.files import write_bytes
 from dqn.types import State
 
 History = dict[str, dict[str, list[Any]]]

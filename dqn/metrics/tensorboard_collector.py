@@ -11,9 +11,9 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from dqn.files import cut_back, own_file, sync
 from dqn.metrics.collector import BaseDir, Collector, RunInfo
 from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.support.files import cut_back, own_file, sync
 from dqn.types import State
 
 PREFIX = "events.out.tfevents."

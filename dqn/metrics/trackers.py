@@ -13,9 +13,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from dqn.files import write_json
 from dqn.metrics.collector import BaseDir, Collector, RunInfo
 from dqn.metrics.statistics_instance import StatisticsInstance
+from dqn.support.files import write_json
 from dqn.types import State
 
 SEND_SECONDS = 10.0

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from dqn.errors import ConfigError
-from dqn.imports import load_plugin
 from dqn.networks.impala import CHANNELS, impala_stages
 from dqn.settings import NetworkSettings
 from dqn.settings.fields import is_plugin
+from dqn.support.plugins import load_plugin
 from dqn.types import EnvSpec
 
 # (channels, kernel, stride) of each convolution

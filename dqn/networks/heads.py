@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from dqn.errors import ConfigError
-from dqn.imports import load_plugin
 from dqn.networks.layers import Hidden, Use, build_dense
 from dqn.networks.losses import project, quantile_huber
 from dqn.settings import NetworkSettings
+from dqn.support.plugins import load_plugin
 
 ScalarLoss = Callable[[Tensor, Tensor], Tensor]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn.networks.onednn import linear
+from dqn.networks.cpu.onednn import linear
 from dqn.settings import NetworkSettings
 
 

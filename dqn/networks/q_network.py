@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from dqn.imports import blaming
+from dqn.networks.cpu.patches import encode_patches, fits_patches
 from dqn.networks.encoders import build_encoder
 from dqn.networks.heads import Prediction, build_head
 from dqn.networks.impala import Residual
 from dqn.networks.inputs import InputScaler
 from dqn.networks.layers import NoisyDense, Use
-from dqn.networks.patches import encode_patches, fits_patches
 from dqn.settings import NetworkSettings
+from dqn.support.plugins import blaming
 from dqn.types import Array, EnvSpec, State
 
 ACTION_ROWS = "head.actions."

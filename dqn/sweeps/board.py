@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dqn.files import write_json
-from dqn.locks import try_lock
+from dqn.support.files import write_json
+from dqn.support.locks import try_lock
 
 POLL_SECONDS = 0.2
 

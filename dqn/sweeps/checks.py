@@ -5,19 +5,19 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dqn import hardware
 from dqn.errors import ConfigError, DqnError
-from dqn.hardware import Share, sharing
-from dqn.identity import identity
-from dqn.run_folder import RunFolder, read_summary
+from dqn.runs import resume
+from dqn.runs.folder import RunFolder, read_summary
+from dqn.runs.location import OUTPUTS, folder_under, locate
 from dqn.settings import Settings, differences
+from dqn.settings.identity import identity
+from dqn.support import hardware
+from dqn.support.hardware import Share, sharing
+from dqn.support.terminal import duration, say, size, table
 from dqn.sweeps.engine import Engine
-from dqn.terminal import duration, say, size, table
-from dqn.training import resume
 from dqn.training.build import choose_resources
 from dqn.training.checks import canonical, check_settings
 from dqn.training.estimate import estimate_needs, measure_speed
-from dqn.training.folder import OUTPUTS, folder_under, locate
 from dqn.training.warm_start import read_warm_start
 
 PROCESS_BYTES = 300e6  # Python and torch, for each job that has a process of its own

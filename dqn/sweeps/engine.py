@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dqn.errors import ConfigError
-from dqn.hardware import usable_cores
+from dqn.support.hardware import usable_cores
 
 
 @dataclass(frozen=True)

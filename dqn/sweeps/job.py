@@ -12,18 +12,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from dqn.errors import ConfigError, DqnError, death, explain
-from dqn.files import write_json
-from dqn.hardware import Share, sharing
-from dqn.identity import identity
-from dqn.locks import run_lock
-from dqn.run_folder import SUMMARY_VERSION, RunFolder, read_summary, timestamp
+from dqn.runs.folder import SUMMARY_VERSION, RunFolder, read_summary, timestamp
+from dqn.runs.location import locate
 from dqn.settings import Settings
-from dqn.signals import SAVING, Interrupted, Signals
+from dqn.settings.identity import identity
+from dqn.support.files import write_json
+from dqn.support.hardware import Share, sharing
+from dqn.support.locks import run_lock
+from dqn.support.signals import SAVING, Interrupted, Signals
+from dqn.support.terminal import messages_to, prefixed, say
 from dqn.sweeps.board import Board, Outcome
 from dqn.sweeps.engine import Engine
 from dqn.sweeps.pool import run_apart
-from dqn.terminal import messages_to, prefixed, say
-from dqn.training.folder import locate
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class Sweep:
         self.board.post(Outcome(number, "finished", summary["folder"], objective=objective))
 
     def _fail(self, number: int, load: Callable[[], Settings], error: Exception) -> None:
-        from dqn.guards import GuardError
+        from dqn.agent.guards import GuardError
         from dqn.training.checks import canonical
 
         say(f"Job {number} failed: {explain(error)}")

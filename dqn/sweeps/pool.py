@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from functools import cache
 
-from dqn.signals import STOPPING
+from dqn.support.signals import STOPPING
 from dqn.sweeps.board import POLL_SECONDS, Board
 
 _busy = threading.Lock()

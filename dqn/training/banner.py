@@ -6,11 +6,11 @@ from pathlib import Path
 
 from dqn.envs.catalog import find_game
 from dqn.envs.protocol import describe_protocol
-from dqn.runner import Runner
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
-from dqn.terminal import duration
+from dqn.support.terminal import duration
 from dqn.training.build import Resources
+from dqn.training.loop import Runner
 from dqn.types import EnvSpec
 
 # At tens of milliseconds each, this many updates of the Nature network take a CPU hours.

@@ -8,24 +8,24 @@ from pathlib import Path
 import torch
 
 from dqn.agent import Agent
-from dqn.devices import choose_device, torch_threads
+from dqn.agent.guards import Guards
+from dqn.agent.learner import Learner, RolloutLearner
+from dqn.agent.rewards import RewardTerms, build_terms
 from dqn.envs import VectorEnv
-from dqn.evaluation import Evaluator
-from dqn.guards import Guards
-from dqn.hardware import reuse_freed_memory, usable_cores
-from dqn.learner import Learner, RolloutLearner
+from dqn.evaluation.evaluator import Evaluator
 from dqn.metrics import CollectorDispatcher
-from dqn.metrics.episode_log import EpisodeLog
 from dqn.networks import build_network
-from dqn.plugins import custom_collectors
-from dqn.progress import Stopwatch
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
-from dqn.reporter import Reporter
-from dqn.rewards import RewardTerms, build_terms
-from dqn.runner import Runner
+from dqn.runs.episode_log import EpisodeLog
+from dqn.runs.trust import custom_collectors
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
+from dqn.support.devices import choose_device, torch_threads
+from dqn.support.hardware import reuse_freed_memory, usable_cores
+from dqn.support.progress import Stopwatch
 from dqn.training.envs import build_envs, choose_workers, learning_dominates
+from dqn.training.loop import Runner
+from dqn.training.reporter import Reporter
 from dqn.types import EnvSpec
 
 GPU_REVIEW_UPDATES = 16

@@ -6,12 +6,12 @@ from functools import partial
 from dqn.envs import describe_env, make_game
 from dqn.envs.catalog import find_game
 from dqn.envs.group import Group
-from dqn.extras import require_extra
-from dqn.files import user_path
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
-from dqn.plugins import allow_local_imports, custom_collectors
+from dqn.runs.trust import allow_local_imports, custom_collectors
 from dqn.settings import Settings
+from dqn.support.extras import require_extra
+from dqn.support.files import user_path
 from dqn.training.conflicts import refuse_conflicts, refuse_conflicts_with_env
 from dqn.training.trial import try_plugins
 from dqn.types import EnvSpec

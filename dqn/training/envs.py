@@ -5,9 +5,9 @@ from functools import partial
 
 from dqn.envs import VectorEnv, describe_env, make_game
 from dqn.envs.catalog import find_game
-from dqn.hardware import usable_cores
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
+from dqn.support.hardware import usable_cores
 from dqn.types import EnvSpec
 
 MOST_EARLY_ENVS = 64  # more wait for the check on memory

@@ -11,14 +11,14 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from dqn import hardware
 from dqn.envs import make_game
 from dqn.envs.player import Player
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay.frames import FrameStore
 from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
-from dqn.terminal import size
+from dqn.support import hardware
+from dqn.support.terminal import size
 from dqn.training.build import Resources, build_runner
 from dqn.types import EnvSpec
 

@@ -6,29 +6,29 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dqn.archive import write_archive
-from dqn.checkpoint import CheckpointStore
+from dqn.agent.guards import GuardError
 from dqn.envs import VectorEnv
 from dqn.errors import DqnError, explain
-from dqn.guards import GuardError
-from dqn.identity import learning_settings
-from dqn.locks import run_lock
 from dqn.metrics import RunInfo
-from dqn.run_folder import RunFolder, read_summary
+from dqn.runs import resume
+from dqn.runs.archive import write_archive
+from dqn.runs.checkpoint import CheckpointStore
+from dqn.runs.folder import RunFolder, read_summary
+from dqn.runs.location import OUTPUTS, claim_timestamp_name, folder_under, locate
 from dqn.settings import Settings
-from dqn.signals import Interrupted, Signals
-from dqn.terminal import StatusLine, command, duration, messages_to
-from dqn.training import resume
+from dqn.settings.identity import learning_settings
+from dqn.settings.validation import parse
+from dqn.support.locks import run_lock
+from dqn.support.signals import Interrupted, Signals
+from dqn.support.terminal import StatusLine, command, duration, messages_to
 from dqn.training.banner import banner, tensorboard_command
 from dqn.training.build import Resources, build_runner, choose_resources
 from dqn.training.checks import canonical, check_settings
 from dqn.training.estimate import Estimate, estimate_needs, measure_speed
-from dqn.training.folder import OUTPUTS, claim_timestamp_name, folder_under, locate
 from dqn.training.summary import Summary
 from dqn.training.supervisor import RunSupervisor
 from dqn.training.warm_start import WarmStart, read_warm_start
 from dqn.types import EnvSpec
-from dqn.validation import parse
 
 logger = logging.getLogger(__name__)
 

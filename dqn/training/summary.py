@@ -11,11 +11,11 @@ from typing import Any
 import psutil
 import torch
 
-from dqn import hardware
-from dqn.files import write_json
-from dqn.run_folder import SUMMARY_VERSION, read_summary, timestamp
-from dqn.runner import Runner
+from dqn.runs.folder import SUMMARY_VERSION, read_summary, timestamp
+from dqn.support import hardware
+from dqn.support.files import write_json
 from dqn.training.build import Resources
+from dqn.training.loop import Runner
 
 DISTRIBUTION = "dqn-atari"
 PACKAGES = (DISTRIBUTION, "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless")

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import torch
 
-from dqn.checkpoint import Checkpoint, CheckpointStore
 from dqn.errors import DamagedFileError
-from dqn.identity import Changes, decides_learning, describe
-from dqn.networks.onednn import uses_onednn
-from dqn.policy import Policy
-from dqn.run_folder import RunFolder, storable, timestamp
-from dqn.runner import Runner
-from dqn.signals import Signals
-from dqn.terminal import StatusLine
+from dqn.networks.cpu.onednn import uses_onednn
+from dqn.runs.checkpoint import Checkpoint, CheckpointStore
+from dqn.runs.folder import RunFolder, storable, timestamp
+from dqn.runs.policy import Policy
+from dqn.settings.identity import Changes, decides_learning, describe
+from dqn.support.signals import Signals
+from dqn.support.terminal import StatusLine
 from dqn.training.banner import status
 from dqn.training.build import Resources
+from dqn.training.loop import Runner
 from dqn.training.summary import DISTRIBUTION, Summary, package_versions
 from dqn.types import State
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from dqn.agent import Agent
+from dqn.agent.rewards import build_terms
 from dqn.errors import ConfigError
-from dqn.imports import blaming
 from dqn.networks import build_network
-from dqn.rewards import build_terms
 from dqn.settings import Settings
+from dqn.support.plugins import blaming
 from dqn.types import Batch, EnvSpec
 
 SAMPLES = 3

@@ -8,12 +8,12 @@ import numpy as np
 
 from dqn.agent import Agent
 from dqn.agent.exploration import epsilon_at
-from dqn.checkpoint import CheckpointStore
 from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError, DamagedFileError
 from dqn.networks.q_network import ACTION_ROWS
-from dqn.policy import Policy, find_policy
-from dqn.run_folder import RunFolder
+from dqn.runs.checkpoint import CheckpointStore
+from dqn.runs.folder import RunFolder
+from dqn.runs.policy import Policy, find_policy
 from dqn.settings import Settings, differences
 from dqn.types import EnvSpec, State
 

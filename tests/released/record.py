@@ -1,7 +1,7 @@
 """Records a release: tiny run folders that it wrote, and what programs may rely on.
 
     git worktree add ../release COMMIT
-    PYTHONPATH=../release:tests python -P -m released.record tests/released/NAME
+    PYTHONPATH=../release:tests:tests/helpers python -P -m released.record tests/released/NAME
 
 It uses the release's own import paths, which every later release keeps. A recording is made once
 and never edited.
@@ -19,16 +19,16 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-
-from dqn import api
 from dqn.checkpoint import CheckpointStore
-from dqn.envs import describe_env
-from dqn.networks import build_network
 from dqn.policy import Policy
 from dqn.training.resume import resume_settings
 
+from dqn import api
+from dqn.envs import describe_env
+from dqn.networks import build_network
+
 from released import surface
-from support import dqn, signal_at
+from running import dqn, signal_at
 
 TINY = [
     *("device=cpu", "runner.threads=1", "runner.workers=0", "runner.num_envs=2"),

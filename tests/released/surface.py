@@ -12,16 +12,16 @@ from pathlib import Path
 
 import onnx
 import yaml
+from dqn.identity import identity
 from pydantic import BaseModel
 
 import dqn as package
 from dqn import settings as schemas
 from dqn.config.groups import CONF_DIR
 from dqn.config.load import load_settings
-from dqn.identity import identity
 from dqn.settings import Settings, differences, flatten
 
-from support import CARTPOLE, dqn, scalars, signal_at, toy
+from running import CARTPOLE, dqn, scalars, signal_at, toy
 
 # Public, besides each `__all__`, because the docs name them or a public function hands them out.
 DOCUMENTED = {

@@ -12,7 +12,7 @@ import yaml
 from dqn.settings import flatten
 
 from released.record import FINISHED, STOP_STEP, STOPPED, SWEEP, q_values, replay_digests
-from support import checkpoint_state, dqn, episodes, scalars, summary
+from running import checkpoint_state, dqn, episodes, scalars, summary
 
 RELEASE = Path(__file__).with_name("0.1.0")
 EXPECTED = json.loads((RELEASE / "stored.json").read_text())

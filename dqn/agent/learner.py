@@ -1,0 +1,171 @@
+"""Makes the updates that are due, and looks at what came of them."""
+
+import math
+
+import numpy as np
+import torch
+
+from dqn.agent import Agent, UpdateResult
+from dqn.agent.guards import Guards, Link
+from dqn.agent.transfer import DeviceBatch, to_device
+from dqn.replay import ReplayBuffer
+from dqn.replay.rollout import rollout_batches
+from dqn.schedules import Ticker, linear
+from dqn.settings import BufferSettings
+from dqn.support.progress import Stopwatch
+from dqn.types import Array, Batch, State
+
+NORMALIZER_SAMPLES = 1_000
+STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
+
+
+def normalizer_samples(replay: ReplayBuffer) -> Array:
+    slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
+    return replay.gather(slots).states
+
+
+class Learner:
+    """Results are read every `review_updates` updates, as reading one makes a GPU wait."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        replay: ReplayBuffer,
+        buffer: BufferSettings,
+        guards: Guards,
+        watch: Stopwatch,
+        review_updates: int = 1,
+    ) -> None:
+        self._agent = agent
+        self._replay = replay
+        self._buffer = buffer
+        self._guards = guards
+        self._watch = watch
+        self._review_updates = review_updates
+        self._ticker = Ticker(agent.settings.steps_per_update)
+        self._unreviewed: list[tuple[int, Batch, UpdateResult]] = []
+        self._sums = np.zeros(len(STATISTICS))
+        self._summed = 0
+        self._needs_fit = True
+        self._prefetched: tuple[Batch, DeviceBatch] | None = None
+
+    def is_ready(self, new_steps: int) -> bool:
+        """Whether `learn` has enough data to make an update."""
+        return self._replay.size >= self._agent.settings.batch_size
+
+    def learn(self, steps: int, new_steps: int) -> None:
+        """Make the updates that `new_steps` more steps call for."""
+        if not self.is_ready(new_steps):
+            return
+        buffer = self._buffer
+        importance = linear(
+            buffer.importance_start, buffer.importance_end, buffer.importance_steps, steps
+        )
+        self._fit_normalizer()
+        for _ in range(self._ticker.advance(new_steps)):
+            self._update(steps, *(self._prefetched or self._draw(importance)))
+            self._prefetched = self._draw(importance) if buffer.prefetch else None
+            self._review_if_due()
+
+    def _fit_normalizer(self) -> None:
+        if self._needs_fit and self._agent.online.scaler.needs_fit:
+            self._agent.fit_normalizer(normalizer_samples(self._replay))
+        self._needs_fit = False
+
+    def _draw(self, importance: float) -> tuple[Batch, DeviceBatch]:
+        return self._send(self._replay.sample(self._agent.settings.batch_size, importance))
+
+    def _send(self, batch: Batch) -> tuple[Batch, DeviceBatch]:
+        tensors = to_device(batch, self._agent.device)
+        self._watch.lap("sampling")
+        return batch, tensors
+
+    def _update(self, steps: int, batch: Batch, tensors: DeviceBatch) -> None:
+        self._unreviewed.append((steps, batch, self._agent.update(tensors, steps)))
+        self._watch.lap("learning")
+
+    def _review_if_due(self) -> None:
+        if len(self._unreviewed) >= self._review_updates:
+            self.review()
+            self._watch.lap("learning")
+
+    def review(self) -> None:
+        """Pass the results so far to the guards, the priorities and the statistics."""
+        unreviewed, self._unreviewed = self._unreviewed, []
+        for steps, batch, result in unreviewed:
+            loss, mean_q, largest_q, largest_target, norm = torch.stack(result[:-1]).tolist()
+            chain = {Link.TARGET: largest_target, Link.LOSS: loss, Link.GRADIENT: norm}
+            if broken := [link for link, value in chain.items() if not math.isfinite(value)]:
+                self.check_weights(steps, vars(batch))
+                self._guards.record(broken[0], steps, vars(batch))
+                continue
+            self._guards.check_q_value(largest_q, steps)
+            errors = np.abs(result.td_errors.cpu().numpy(), dtype=np.float64)
+            finite = np.isfinite(errors)
+            if not finite.all():
+                self._guards.record(Link.PRIORITY, steps, vars(batch))
+            if batch.weights is not None:
+                self._replay.update_priorities(batch.ids, errors)
+            self._sums += (loss, mean_q, errors[finite].sum() / max(1, finite.sum()), norm)
+            self._summed += 1
+
+    def check_weights(self, steps: int, evidence: State | None = None) -> None:
+        if not self._agent.is_finite():
+            self._guards.record(Link.WEIGHTS, steps, evidence or {})
+
+    def take_statistics(self) -> dict[str, float]:
+        """Means over the updates since the last call."""
+        self.review()
+        sums, count = self._sums.tolist(), self._summed
+        self._sums, self._summed = np.zeros(len(STATISTICS)), 0
+        return {name: total / count for name, total in zip(STATISTICS, sums, strict=True) if count}
+
+    def state_dict(self) -> State:
+        return {
+            "ticker": self._ticker.carried,
+            "sums": self._sums,
+            "summed": self._summed,
+            "prefetched": vars(self._prefetched[0]) if self._prefetched else None,
+        }
+
+    def load_state_dict(self, state: State, keep_batch: bool = True) -> None:
+        """Drop a prefetched batch if the replay that it came from is gone."""
+        self._ticker.restore(state["ticker"])
+        self._sums, self._summed = state["sums"], state["summed"]
+        if state["prefetched"] and keep_batch:
+            batch = Batch(**state["prefetched"])
+            self._prefetched = batch, to_device(batch, self._agent.device)
+
+
+class RolloutLearner(Learner):
+    """Saves up its updates until the ring holds only new steps, and then makes them all."""
+
+    _waited = 0  # steps
+
+    def is_ready(self, new_steps: int) -> bool:
+        return self._waited + new_steps >= self._replay.capacity and super().is_ready(new_steps)
+
+    def learn(self, steps: int, new_steps: int) -> None:
+        ring, batch_size = self._replay, self._agent.settings.batch_size
+        if not self.is_ready(new_steps):
+            self._waited += new_steps
+            return
+        due, self._waited = self._ticker.advance(ring.capacity), 0
+        self._fit_normalizer()
+        batches = rollout_batches(ring, self._best_values, self._buffer.trace_lambda, batch_size)
+        for _ in range(due):
+            self._update(steps, *self._send(next(batches)))
+            self._review_if_due()
+
+    def _best_values(self, observations: Array) -> Array:
+        self._watch.lap("sampling")
+        values: Array = self._agent.online.q_values(observations).max(axis=1)
+        self._watch.lap("learning")
+        return values
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"waited": self._waited}
+
+    def load_state_dict(self, state: State, keep_batch: bool = True) -> None:
+        super().load_state_dict(state, keep_batch)
+        self._waited = state["waited"] if keep_batch else 0

@@ -1,0 +1,163 @@
+"""Reward terms: what learning sees on top of the game's reward. Scores never include them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dqn.envs.player import LARGEST_REWARD
+from dqn.errors import ConfigError, DqnError
+from dqn.schedules import scheduled
+from dqn.settings import AgentSettings
+from dqn.settings.agent import Weighted
+from dqn.support.plugins import blaming, load_plugin
+from dqn.types import Array, State, VectorStep
+
+KEY = "agent.rewards"
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """One step of N envs. Each field has a row for each env."""
+
+    observations: Array
+    actions: Array
+    rewards: Array  # raw
+    next_observations: Array  # at a game's end, its true last observation
+    terminated: Array  # as learning sees it: also a lost life, where that is terminal
+    truncated: Array
+    life_lost: Array
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    function: Callable[[Transitions], Array]
+    kind: str  # penalty, bonus or signed
+    weighting: Weighted
+
+    def weight(self, step: int) -> float:
+        own = self.weighting
+        final = own.weight if own.final_weight is None else own.final_weight
+        return scheduled(own.schedule, own.weight, final, own.decay_steps, step)
+
+    def contribution(self, transitions: Transitions, step: int) -> Array:
+        with blaming("The reward term " + KEY, self.name):
+            values = np.asarray(self.function(transitions), np.float64)
+        if values.shape != transitions.actions.shape:
+            raise DqnError(
+                f"The reward term {self.name} gave the shape {values.shape}. Return one number "
+                f"for each env: the shape {transitions.actions.shape}."
+            )
+        weight = self.weight(step)
+        with np.errstate(over="ignore", invalid="ignore"):  # the guard on rewards counts these
+            weighted: Array = weight * values
+        wrong = {"penalty": weighted > 0, "bonus": weighted < 0}.get(self.kind)
+        if wrong is not None and (wrong := wrong & np.isfinite(weighted)).any():
+            env, side = int(wrong.argmax()), "above" if self.kind == "penalty" else "below"
+            raise DqnError(
+                f"The reward term {self.name} is a {self.kind}, which is never {side} 0, but at "
+                f"step {step} in env {env} its weight {weight:g} times its value {values[env]:g} "
+                f"is {weighted[env]:+g}. Change the sign of one of them."
+            )
+        return weighted
+
+
+def lost_life(transitions: Transitions) -> Array:
+    return -transitions.life_lost.astype(np.float64)
+
+
+def shaping(transitions: Transitions, potential: Callable[[Array], Array], gamma: float) -> Array:
+    """Ng et al., 1999. The potential is 0 after termination, and its own value after truncation."""
+    now, then = (
+        np.asarray(potential(observations), np.float64)
+        for observations in (transitions.observations, transitions.next_observations)
+    )
+    shaped: Array = gamma * np.where(transitions.terminated, 0.0, then) - now
+    return shaped if now.shape == transitions.actions.shape else now  # which the caller refuses
+
+
+def build_terms(agent: AgentSettings) -> list[Term]:
+    rewards, terms = agent.rewards, []
+    lives, shaped = rewards.life_penalty, rewards.shaping
+    if min(lives.weight, lives.final_weight or 0) < 0:
+        raise ConfigError(
+            f"{KEY}.life_penalty: a lost life has the value -1, so a negative weight would reward "
+            "it. Use a positive weight."
+        )
+    if lives.is_on:
+        terms.append(Term("life_penalty", lost_life, "penalty", lives))
+    if shaped.potential:
+        key = f"{KEY}.shaping.potential"
+        potential = load_plugin(key, shaped.potential, ("observations",), shaped.options)
+        function = partial(shaping, potential=potential, gamma=agent.gamma)
+        terms.append(Term("shaping", function, "signed", shaped))
+    elif shaped != type(shaped)():
+        raise ConfigError(f"{KEY}.shaping needs a potential: {KEY}.shaping.potential=module.name")
+    for name, own in rewards.custom.items():
+        if not name.isidentifier() or name in ("life_penalty", "shaping"):
+            raise ConfigError(f"{KEY}.custom.{name}: choose a name of its own, such as my_term.")
+        loaded = load_plugin(f"{KEY}.custom.{name}", own.function, ("transitions",), own.options)
+        terms.append(Term(name, loaded, own.kind, own))
+    for term in terms:
+        if (term.weighting.final_weight is None) != (term.weighting.decay_steps == 0):
+            raise ConfigError(
+                f"{KEY}: the schedule of {term.name} needs both final_weight and decay_steps."
+            )
+    return terms
+
+
+class RewardTerms:
+    """Adds up the terms for the replay, and keeps each one's total for every running game."""
+
+    def __init__(self, terms: Sequence[Term], num_envs: int, life_loss_terminal: bool) -> None:
+        self.terms = terms
+        self._life_loss_terminal = life_loss_terminal
+        self._totals = {term.name: np.zeros(num_envs) for term in terms}
+        self.finished: dict[int, dict[str, float]] = {}
+        """By env, the totals of the games that ended in the latest step."""
+
+    def apply(
+        self, before: Array, actions: Array, step: VectorStep, after: Array, steps: int
+    ) -> Array | None:
+        """The sum of the terms in each env. One that is not finite is 0, and marked in `step`."""
+        if not self.terms:
+            return None
+        transitions, total = self._transitions(before, actions, step, after), np.zeros(len(actions))
+        for term in self.terms:
+            values = term.contribution(transitions, steps)
+            bad = ~(np.abs(values) <= LARGEST_REWARD / len(self.terms))
+            step.bad_reward |= bad
+            values = np.where(bad, 0.0, values)
+            self._totals[term.name] += values
+            total += values
+        self.finished = {
+            episode.env: {name: float(sums[episode.env]) for name, sums in self._totals.items()}
+            for episode in step.episodes
+        }
+        self.restart(np.flatnonzero(step.restarted).tolist())
+        return total
+
+    def restart(self, envs: list[int]) -> None:
+        for totals in self._totals.values():
+            totals[envs] = 0
+
+    def _transitions(
+        self, before: Array, actions: Array, step: VectorStep, after: Array
+    ) -> Transitions:
+        after = after.copy()
+        for env, frame in step.final_frames.items():
+            after[env] = np.concatenate([before[env][len(frame) :], frame])
+        terminated = step.terminated | (step.life_lost & self._life_loss_terminal)
+        fields = (before, actions, step.rewards, after, terminated, step.truncated, step.life_lost)
+        views = [array.view() for array in fields]
+        for view in views:  # the user's code must not be able to change what is stored
+            view.flags.writeable = False
+        return Transitions(*views)
+
+    def state_dict(self) -> State:
+        return {name: totals.copy() for name, totals in self._totals.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        self._totals = {name: state.get(name, own).copy() for name, own in self._totals.items()}

@@ -1,5 +1,0 @@
-"""The `checkpoints/` folder."""
-
-from dqn.checkpoint.store import Checkpoint, CheckpointStore
-
-__all__ = ["Checkpoint", "CheckpointStore"]

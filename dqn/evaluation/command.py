@@ -1,0 +1,137 @@
+"""Scoring a stored policy: the table on the screen, `evaluation.json`, and films."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from dqn.envs.human_scores import human_normalized, mean_interval
+from dqn.envs.protocol import describe_protocol
+from dqn.errors import ConfigError, DqnError, explain
+from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
+from dqn.evaluation.video.encoders import encode_gif, write_mp4
+from dqn.evaluation.video.film import Film, Picture
+from dqn.runs.policy import find_policy, open_policy
+from dqn.settings import EvaluateSettings
+from dqn.support.devices import choose_device, torch_threads
+from dqn.support.extras import require_extra
+from dqn.support.files import user_path, write_bytes, write_json
+from dqn.support.terminal import StatusLine, say
+from dqn.types import Episode, VectorStep
+
+EVALUATION_VERSION = 1
+
+
+def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
+    """Play the games, print the table, write `evaluation.json`, and return its content."""
+    if settings.checkpoint is None:
+        raise ConfigError("Say what to evaluate: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
+    filming = settings.video or settings.gif
+    if settings.panel and not filming:
+        raise ConfigError("panel=true is part of a film. Add video=true or gif=true.")
+    if settings.video:
+        require_extra("video", "video=true")
+    path = find_policy(settings.checkpoint, "checkpoint")
+    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
+    output = user_path(settings.output) if settings.output else path.parent
+    output.mkdir(parents=True, exist_ok=True)
+    evaluator = Evaluator(
+        policy.env,
+        policy.preprocessing,
+        policy.spec,
+        settings.epsilon,
+        settings.fire_on_life_start,
+        settings.workers,
+    )
+    say(f"Policy   {path} ({policy.env.id}, step {policy.steps:,})")
+    rules = describe_protocol(policy.env, evaluator.protocol)
+    say(f"Protocol {rules}, epsilon {settings.epsilon:g}")
+
+    finished = faults = 0
+
+    def on_step(step: VectorStep) -> None:
+        nonlocal finished, faults
+        finished += len(step.episodes)
+        faults += int(step.bad_reward.sum() + step.bad_observation.sum())
+        if line.due:
+            line.show(
+                finished / settings.episodes, f"{finished}/{settings.episodes} games", "playing"
+            )
+
+    network = policy.build().to(device)
+    filmed = min(settings.video_episodes, settings.episodes) if filming else 0
+    actions: dict[int, list[int]] = {game: [] for game in range(filmed)}
+    with StatusLine() as line:
+        games = evaluator.play(network, settings.episodes, settings.seed, on_step, actions)
+
+    scores, mean = [game.score for game in games], mean_score(games)
+    result = {
+        "format_version": EVALUATION_VERSION,
+        "game": policy.env.id,
+        "policy": str(path),
+        "policy_steps": policy.steps,
+        "seed": settings.seed,
+        "scores": scores,
+        "lengths": [game.length for game in games],
+        "mean": mean,
+        "mean_interval": mean_interval(scores),
+        "human_normalized": human_normalized(policy.env.id, mean),
+        "capped_episodes": sum(game.truncated for game in games),
+        "distinct_episodes": len({game.digest for game in games}),
+        "non_finite_values": faults,
+        "protocol": evaluator.protocol.model_dump(mode="json") | {"epsilon": settings.epsilon},
+    }
+    _print(games, result)
+    write_json(output / "evaluation.json", result)
+    say(f"Wrote {output / 'evaluation.json'}")
+    for game, taken in actions.items():  # only now, so that no failure here can lose a score
+        panel = network if settings.panel else None
+        film = Film(evaluator, game_seed(settings.seed, game), taken, games[game], panel)
+        _write_films(film, output / f"game-{game + 1}", settings)
+    return result
+
+
+def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
+    def shown(pictures: Iterator[Picture]) -> Iterator[Picture]:
+        expected = len(film.actions) * film.evaluator.protocol.frame_skip
+        for count, picture in enumerate(pictures):
+            if line.due:
+                line.show(count / expected, f"{count:,} frames", f"filming {stem.name}")
+            yield picture
+
+    try:
+        with torch_threads(1):
+            if settings.video:
+                with StatusLine() as line:
+                    write_mp4(stem.with_suffix(".mp4"), shown(film.pictures()))
+                say(f"Wrote {stem}.mp4")
+            if settings.gif:
+                gif = encode_gif(film.pictures(steady=True), settings.gif_seconds)
+                write_bytes(stem.with_suffix(".gif"), gif)
+                say(f"Wrote {stem}.gif")
+    except Exception as error:
+        raise DqnError(f"The scores are saved, but filming failed. {explain(error)}") from error
+
+
+def _print(games: list[Episode], result: dict[str, Any]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for heading in ("Game", "Score", "Steps", "Capped"):
+        table.add_column(heading, justify="right")
+    for number, game in enumerate(games, 1):
+        table.add_row(
+            str(number), f"{game.score:,.10g}", f"{game.length:,}", "yes" * game.truncated
+        )
+    Console().print(table)
+
+    interval, normalized = result["mean_interval"], result["human_normalized"]
+    spread = f" (95% interval {interval[0]:,.2f} to {interval[1]:,.2f})" if interval else ""
+    say(f"Mean score        {result['mean']:,.2f}{spread}")
+    share = "no human score for this game" if normalized is None else f"{normalized:.1%}"
+    say(f"Human-normalised  {share}")
+    say(f"Capped games      {result['capped_episodes']} of {len(games)}")
+    say(f"Distinct games    {result['distinct_episodes']} of {len(games)}")
+    if faults := result["non_finite_values"]:
+        say(f"Warning: the env gave {faults} non-finite rewards or observations.")

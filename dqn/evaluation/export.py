@@ -1,0 +1,178 @@
+"""A policy as one ONNX file, which is checked against PyTorch before it appears."""
+
+import json
+import logging
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from ale_py import Action
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from dqn.agent.exploration import epsilon_greedy
+from dqn.envs import VectorEnv, make_game
+from dqn.envs.catalog import find_game
+from dqn.errors import ConfigError, DqnError, explain
+from dqn.networks import QNetwork
+from dqn.runs.policy import Policy, find_policy, open_policy
+from dqn.support.devices import torch_threads
+from dqn.support.files import user_path, write_bytes
+from dqn.support.terminal import say
+from dqn.types import Array
+
+EXPORT_VERSION = 1
+OPSET = 18
+CHECKED_BATCHES = (1, 2, 13, 48)
+STEPS_BETWEEN_CHECKED = 4
+CHECK_EPSILON = 0.2
+TOLERANCE = 1e-4  # of the largest Q-value, or of 1
+
+
+def export(checkpoint: str, output: str | None = None, trust: bool = False) -> Path:
+    source = find_policy(checkpoint, "checkpoint")
+    path = user_path(output) if output else source.with_suffix(".onnx")
+    if path.is_dir() or not path.suffix:
+        path /= source.with_suffix(".onnx").name
+    if path.suffix.lower() != ".onnx":  # which also keeps it from replacing the policy
+        raise ConfigError(f"output={output} should end in .onnx, or be a folder.")
+    policy = open_policy(source, trust)
+    with torch_threads(1):
+        network = policy.build()
+        observations = _play(policy, network)
+        model = _convert(policy, observations).SerializeToString()
+        error = _check(model, network, observations)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(path, model)
+    spec, shape = policy.spec, ", ".join(map(str, policy.spec.observation_shape))
+    say(
+        f"Input    observations: {spec.dtype} (batch, {shape})\n"
+        f"Outputs  q_values and action, over {' '.join(spec.action_names)}\n"
+        f"Checked  on {len(observations)} observations of {policy.env.id}: ONNX Runtime is within "
+        f"{error:.1e} of PyTorch\nWrote {path}"
+    )
+    return path
+
+
+def metadata(policy: Policy) -> dict[str, str]:
+    """Each value is JSON, apart from the game's id."""
+    names, is_atari = policy.spec.action_names, find_game(policy.env.id)
+    values = {
+        "format_version": EXPORT_VERSION,
+        "env_kwargs": policy.env.kwargs,
+        "preprocessing": policy.preprocessing.model_dump(mode="json"),
+        "observation_shape": policy.spec.observation_shape,
+        "action_names": names,
+        "action_ids": [getattr(Action, name).value if is_atari else int(name) for name in names],
+        "policy_steps": policy.steps,
+    }
+    return {"game": policy.env.id} | {key: json.dumps(value) for key, value in values.items()}
+
+
+class _Greedy(nn.Module):
+    def __init__(self, network: QNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        q_values = self.network(observations)
+        return q_values, q_values.argmax(1)
+
+
+class _SlicedMaxPool(nn.Module):
+    """`AdaptiveMaxPool2d`, which ONNX lacks."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size = size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for axis in (2, 3):
+            length, size = maps.shape[axis], self._size
+            spans = [(at * length // size, -(-(at + 1) * length // size)) for at in range(size)]
+            maps = torch.stack([maps.narrow(axis, a, b - a).amax(axis) for a, b in spans], axis)
+        return maps
+
+
+def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
+    network = policy.build()
+    for name, module in list(network.named_modules()):
+        if parametrize.is_parametrized(module, "weight"):
+            parametrize.remove_parametrizations(module, "weight")
+        if isinstance(module, nn.AdaptiveMaxPool2d) and isinstance(module.output_size, int):
+            network.set_submodule(name, _SlicedMaxPool(module.output_size))
+    logging.disable(logging.WARNING)  # the exporter's notes on itself
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _Greedy(network).eval().requires_grad_(False),
+                (torch.from_numpy(observations[:3]),),
+                input_names=["observations"],
+                output_names=["q_values", "action"],
+                dynamic_shapes=[{0: "batch"}],
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
+        raise DqnError(
+            f"torch.onnx cannot convert this network: {explain(cause).splitlines()[0]}\nA part of "
+            "your own must not branch on values. HYDRA_FULL_ERROR=1 shows where."
+        ) from error
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    for part in (
+        graph,
+        *graph.node,
+        *graph.value_info,
+        *graph.initializer,
+        *graph.input,
+        *graph.output,
+    ):
+        del part.metadata_props[:]  # stack traces, with paths of this machine
+    onnx.helper.set_model_props(model, metadata(policy))
+    return model
+
+
+def _play(policy: Policy, network: QNetwork) -> Array:
+    rng, seen, actions = np.random.default_rng(0), [], policy.spec.num_actions
+    with VectorEnv(partial(make_game, policy.env, policy.preprocessing), policy.spec, [0]) as envs:
+        envs.reset()
+        for _ in range(sum(CHECKED_BATCHES) * STEPS_BETWEEN_CHECKED):
+            seen.append(envs.observations)
+            envs.step(epsilon_greedy(network.greedy_actions, seen[-1], actions, CHECK_EPSILON, rng))
+    return np.concatenate(seen[::STEPS_BETWEEN_CHECKED])
+
+
+def _check(model: bytes, network: QNetwork, observations: Array) -> float:
+    """Returns the largest difference in a Q-value."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        batches = np.split(observations, np.cumsum(CHECKED_BATCHES)[:-1])
+        outputs = [session.run(None, {"observations": batch}) for batch in batches]
+    except Exception as error:
+        raise DqnError(
+            f"ONNX Runtime cannot run the export, so nothing was written. {error}"
+        ) from error
+    q_values, actions = map(np.concatenate, zip(*outputs, strict=True))
+    expected = network.q_values(observations)
+    difference = float(np.abs(q_values - expected).max())
+    regret = float((expected.max(1) - expected[np.arange(len(actions)), actions]).max())
+    allowed = TOLERANCE * max(1.0, float(np.abs(expected).max()))
+    if not (difference <= allowed and regret <= 2 * allowed):  # a near tie may go either way
+        raise DqnError(
+            f"The export does not match PyTorch, so nothing was written: Q-values differ by "
+            f"{difference:.2g}, and its actions are worse by {regret:.2g}, where {allowed:.2g} is "
+            "allowed. Check that any part of your own is deterministic in eval mode."
+        )
+    return difference

@@ -1,0 +1,52 @@
+"""Pictures into an MP4 or a GIF, at the game's own speed."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+
+from PIL import Image
+
+from dqn.evaluation.video.film import Picture
+from dqn.support.files import replacing
+
+GIF_FRAMES_PER_SECOND = 20  # a GIF counts in hundredths of a second, so it cannot show 60
+GIF_COLOURS = 128
+
+
+def write_mp4(path: Path, pictures: Iterator[Picture]) -> None:
+    """H.264 in the one pixel format that every browser plays, encoded as the pictures come."""
+    import av
+
+    first = next(pictures)
+    options = {"movflags": "+faststart"}
+    with replacing(path) as partial, av.open(str(partial), "w", "mp4", options) as file:
+        rate = Fraction(first.per_second).limit_denominator(1000)
+        stream = file.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
+        stream.height, stream.width, _ = first.pixels.shape
+        stream.pix_fmt = "yuv420p"
+        # Without this tag, players guess the colours' matrix from the picture's size.
+        stream.codec_context.colorspace = 6  # SMPTE 170M, which the conversion below uses
+        for picture in itertools.chain([first], pictures):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture.pixels, "rgb24")))
+        file.mux(stream.encode())
+
+
+def encode_gif(pictures: Iterator[Picture], seconds: float) -> bytes:
+    """The first `seconds`."""
+    first = next(pictures)
+    stride = max(1, round(first.per_second / GIF_FRAMES_PER_SECOND))
+    wanted = itertools.islice(
+        itertools.chain([first], pictures), max(1, round(seconds * first.per_second))
+    )
+    frames = [
+        Image.fromarray(pixels).quantize(GIF_COLOURS, Image.Quantize.FASTOCTREE)
+        for pixels, _ in itertools.islice(wanted, 0, None, stride)
+    ]
+    data = io.BytesIO()
+    milliseconds = 10 * max(2, round(100 * stride / first.per_second))
+    frames[0].save(
+        data, "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0
+    )
+    return data.getvalue()

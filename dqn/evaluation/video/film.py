@@ -1,0 +1,78 @@
+"""An evaluated game, played again from its seed and its actions, as pictures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from dqn.envs import VectorEnv, make_game
+from dqn.envs.catalog import find_game
+from dqn.errors import EnvError
+from dqn.evaluation.evaluator import Evaluator
+from dqn.evaluation.video.panel import draw_panel
+from dqn.networks import QNetwork
+from dqn.types import Array, Episode
+
+SMALL_SCREEN = 300  # pixels; up to here they are doubled, as H.264 keeps colour for pairs only
+
+
+class Picture(NamedTuple):
+    pixels: Array  # (height, width, 3), with even sides
+    per_second: float
+
+
+@dataclass(frozen=True)
+class Film:
+    evaluator: Evaluator
+    seed: int  # the game's own
+    actions: Sequence[int]
+    scored: Episode
+    panel: QNetwork | None = None  # whose input and Q-values stand beside the game
+
+    def pictures(self, enlarge: bool = True, steady: bool = False) -> Iterator[Picture]:
+        """One for each frame of the emulator. No more than a step's are held at a time.
+
+        `steady` is for showing only some: many games draw a sprite in every other frame alone.
+        """
+        env, spec = self.evaluator.env, self.evaluator.spec
+        if not spec.is_image:
+            env = env.model_copy(update={"kwargs": env.kwargs | {"render_mode": "rgb_array"}})
+        game = make_game(env, self.evaluator.protocol, self.seed)
+        game.footage, score, ended = [], 0.0, []
+        before: list[Array] = []
+        with VectorEnv(lambda _: game, spec, [self.seed]) as envs:
+            envs.reset()
+            for number, action in enumerate(self.actions, 1):
+                observation, step = envs.observations, envs.step(np.array([action]))
+                screens = [_even(screen, enlarge) for screen in game.footage]
+                score, ended = score + step.rewards[0], step.episodes
+                game.footage.clear()
+                if steady and find_game(env.id):
+                    earlier, before = (before or screens[:1]) + screens[:-1], screens[-1:]
+                    screens = list(map(np.maximum, screens, earlier))
+                if self.panel:
+                    caption = f"step {number:,}   score {score:,.10g}"
+                    q_values = self.panel.q_values(observation)[0]
+                    panel = draw_panel(
+                        spec, observation[0], q_values, action, caption, len(screens[0])
+                    )
+                    screens = [
+                        np.hstack([_padded(screen, len(panel)), panel]) for screen in screens
+                    ]
+                yield from (Picture(screen, game.frames_per_second) for screen in screens)
+        if [(one.score, one.digest) for one in ended] != [(self.scored.score, self.scored.digest)]:
+            raise EnvError(
+                f"{env.id} does not repeat a game from its seed, so it cannot be filmed."
+            )
+
+
+def _even(screen: Array, enlarge: bool) -> Array:
+    if enlarge and max(screen.shape) <= SMALL_SCREEN:
+        return cv2.resize(screen, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    return np.pad(screen, [(0, screen.shape[0] % 2), (0, screen.shape[1] % 2), (0, 0)], "edge")
+
+
+def _padded(screen: Array, height: int) -> Array:
+    return cv2.copyMakeBorder(screen, 0, height - len(screen), 0, 0, cv2.BORDER_CONSTANT)

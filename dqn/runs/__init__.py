@@ -1,0 +1,1 @@
+"""All that reads or writes a run folder: its settings, episodes, checkpoints and policies."""

@@ -1,0 +1,5 @@
+"""The `checkpoints/` folder."""
+
+from dqn.runs.checkpoint.store import Checkpoint, CheckpointStore
+
+__all__ = ["Checkpoint", "CheckpointStore"]

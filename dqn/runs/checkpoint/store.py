@@ -1,0 +1,193 @@
+"""Numbered checkpoints, and the replay pieces that they share.
+
+A checkpoint is one state file. It lists, with their checksums, the pieces that hold its replay.
+Pieces are written first and never change, and the state file appears last and all at once.
+"""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from dqn.errors import DamagedFileError
+from dqn.runs.archive import read_archive, write_archive
+from dqn.support.files import PARTIAL_SUFFIX
+from dqn.types import State
+
+logger = logging.getLogger(__name__)
+
+
+class Journal(Protocol):
+    """Rows `first` to `end - 1`, which never change once written."""
+
+    piece_rows: int
+
+    @property
+    def first(self) -> int: ...
+
+    @property
+    def end(self) -> int: ...
+
+    def read_piece(self, start: int, stop: int) -> State: ...
+
+    def load_piece(self, start: int, piece: State, skip: int) -> None: ...
+
+
+class Piece(NamedTuple):
+    journal: str
+    start: int
+    stop: int
+    number: int  # of the checkpoint that wrote it
+    checksum: str
+
+
+@dataclass
+class Checkpoint:
+    number: int
+    state: State
+    pieces: list[Piece]
+    firsts: dict[str, int]
+    replay_lost: bool = False
+
+
+class CheckpointStore:
+    def __init__(self, folder: Path, keep: int = 2) -> None:
+        self._folder = folder
+        self._replay = folder / "replay"
+        self._keep = keep
+        self._pieces: list[Piece] = []
+        self._pieces_by_number: dict[int, list[Piece]] = {}
+
+    def numbers(self) -> list[int]:
+        """Of the checkpoints on disk, newest first."""
+        names = (re.fullmatch(r"state-(\d+)\.safetensors", p.name) for p in self._folder.glob("*"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def save(self, state: State, journals: Mapping[str, Journal]) -> None:
+        """Write the rows that are new, then the state, and only then remove anything."""
+        self._replay.mkdir(parents=True, exist_ok=True)
+        number = max(self.numbers(), default=-1) + 1
+        pieces = [piece for piece in self._pieces if piece.stop > journals[piece.journal].first]
+        if not all(self._piece_path(piece).exists() for piece in pieces):
+            pieces = []  # removed under the running process, which still has it all
+        try:
+            for name, journal in journals.items():
+                saved = max((p.stop for p in pieces if p.journal == name), default=journal.first)
+                for start in range(saved, journal.end, journal.piece_rows):
+                    stop = min(start + journal.piece_rows, journal.end)
+                    piece = Piece(name, start, stop, number, "")
+                    rows = journal.read_piece(start, stop)
+                    checksum = write_archive(self._piece_path(piece), "replay", rows)
+                    pieces.append(piece._replace(checksum=checksum))
+            firsts = {name: journal.first for name, journal in journals.items()}
+            content = {"state": state, "pieces": pieces, "firsts": firsts}
+            write_archive(self._state_path(number), "checkpoint", content)
+            self._pieces = self._pieces_by_number[number] = pieces
+        finally:
+            self._prune()
+
+    def read(self, number: int) -> Checkpoint:
+        content = read_archive(self._state_path(number), "checkpoint")
+        pieces = [Piece(*piece) for piece in content["pieces"]]
+        if not all(piece.journal.isidentifier() for piece in pieces):
+            raise DamagedFileError(f"{self._state_path(number)} names files outside its folder.")
+        self._pieces_by_number[number] = pieces
+        return Checkpoint(number, content["state"], pieces, content["firsts"])
+
+    def newest_usable(self, with_replay: bool = True) -> Checkpoint:
+        """The newest readable checkpoint, or the one before it if only that has a whole replay.
+
+        Going back further, or to the start, would cost more than refilling the replay does.
+        """
+        readable = self._readable()
+        newest = next(readable, None)
+        if newest is None:
+            raise DamagedFileError(
+                f"{self._folder} holds no usable checkpoint, so the run cannot go on. Restore it "
+                "from a backup, or begin a new run with warm_start= and this run's policy file."
+            )
+        if not with_replay or not (damage := self._replay_damage(newest)):
+            return newest
+        if any(self._piece_path(piece).exists() for piece in newest.pieces):  # or it was dropped
+            logger.warning("%s Trying the checkpoint before.", damage)
+            before = next(readable, None)
+            if before and before.number > 0 and not self._replay_damage(before):
+                return before
+        newest.replay_lost = True
+        return newest
+
+    def _readable(self) -> Iterator[Checkpoint]:
+        for number in self.numbers():
+            try:
+                yield self.read(number)
+            except DamagedFileError as error:
+                logger.warning("%s Trying the checkpoint before.", error)
+
+    def _replay_damage(self, checkpoint: Checkpoint) -> DamagedFileError | None:
+        try:
+            for piece in checkpoint.pieces:
+                self._read_piece(piece)
+        except DamagedFileError as error:
+            return error
+        return None
+
+    def discard_newest(self, unfit: Callable[[State], bool]) -> State:
+        """Remove checkpoints while the newest is unfit and has a fallback. Returns what is left."""
+        checkpoints = self._readable()
+        if (newest := next(checkpoints, None)) is None:
+            raise DamagedFileError(f"{self._folder} holds no usable checkpoint.")
+        while unfit(newest.state) and (before := next(checkpoints, None)):
+            self._state_path(newest.number).unlink()
+            newest = before
+        return newest.state
+
+    def read_replay(self, checkpoint: Checkpoint, journals: Mapping[str, Journal]) -> None:
+        """Fill empty journals piece by piece. Nothing on disk changes."""
+        for piece in [] if checkpoint.replay_lost else checkpoint.pieces:
+            skip = max(0, checkpoint.firsts[piece.journal] - piece.start)
+            journals[piece.journal].load_piece(piece.start, self._read_piece(piece), skip)
+
+    def restore(self, checkpoint: Checkpoint, journals: Mapping[str, Journal]) -> None:
+        """Read the replay, and make `checkpoint` the one that saves build on."""
+        self._pieces = [] if checkpoint.replay_lost else checkpoint.pieces
+        self.read_replay(checkpoint, journals)
+        for number in self.numbers():
+            if number > checkpoint.number:
+                self._state_path(number).unlink()
+
+    def drop_replay(self) -> None:
+        for path in self._piece_files():
+            path.unlink()
+        self._pieces = []
+
+    def _prune(self) -> None:
+        numbers = self.numbers()
+        for number in numbers[self._keep :]:
+            self._state_path(number).unlink()
+            self._pieces_by_number.pop(number, None)
+        needed = set()
+        for number in numbers[: self._keep]:
+            with suppress(DamagedFileError):  # a damaged checkpoint needs nothing
+                if number not in self._pieces_by_number:
+                    self.read(number)
+                needed |= {self._piece_path(piece) for piece in self._pieces_by_number[number]}
+        unneeded = set(self._piece_files()) - needed
+        for folder in (self._folder, self._replay):  # what a killed save left behind
+            unneeded |= {*folder.glob(f".*{PARTIAL_SUFFIX}"), *folder.glob(".tmp??????")}
+        for path in unneeded:
+            path.unlink()
+
+    def _read_piece(self, piece: Piece) -> State:
+        return read_archive(self._piece_path(piece), "replay", piece.checksum)
+
+    def _piece_files(self) -> list[Path]:
+        return list(self._replay.glob("[0-9]*-*-[0-9]*.safetensors"))
+
+    def _piece_path(self, piece: Piece) -> Path:
+        return self._replay / f"{piece.number:06d}-{piece.journal}-{piece.start:012d}.safetensors"
+
+    def _state_path(self, number: int) -> Path:
+        return self._folder / f"state-{number:06d}.safetensors"

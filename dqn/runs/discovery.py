@@ -1,0 +1,100 @@
+"""Finding run folders, and how each run stands."""
+
+import calendar
+import os
+import platform
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dqn.errors import ConfigError, DqnError, explain
+from dqn.runs.folder import TIME_FORMAT, RunFolder, read_summary
+from dqn.settings import Settings
+from dqn.settings.validation import parse
+from dqn.support.files import user_path
+from dqn.support.locks import LOCK_NAME, is_locked
+
+SILENT_SECONDS = 300  # a live run writes its summary every 30
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    name: str  # its path from the folder that was searched
+    state: str  # running, finished, interrupted, failed or unreadable
+    settings: Settings | None  # None if it is unreadable
+    summary: dict[str, Any]
+    error: str | None
+
+    @property
+    def steps(self) -> int:
+        return self.summary.get("steps") or 0
+
+
+def find_runs(given: str | Sequence[str] | None) -> tuple[Path, list[Run]]:
+    """The folder that holds all of `given`, and the runs at any depth in those."""
+    if not given:
+        raise ConfigError("Say where the runs are: runs=outputs/NAME.")
+    tops = [user_path(text) for text in ([given] if isinstance(given, str) else given)]
+    root, seen, runs = Path(os.path.commonpath(tops)), set[Path](), []
+    for top in tops:
+        if not top.is_dir():
+            raise DqnError(f"runs={top} is not a folder. Give one such as outputs/NAME.")
+        if not (folders := list(_run_folders(top, set()))):
+            raise DqnError(f"runs={top} holds no run folder. Give one such as outputs/NAME.")
+        for path in folders:
+            if path.resolve() not in seen:
+                seen.add(path.resolve())
+                runs.append(_read(path, path.name if path == root else str(path.relative_to(root))))
+    return root, runs
+
+
+def age_seconds(stamp: object) -> float | None:
+    try:
+        return time.time() - calendar.timegm(time.strptime(str(stamp), TIME_FORMAT))
+    except ValueError:
+        return None
+
+
+def _run_folders(path: Path, seen: set[Path]) -> Iterator[Path]:
+    if path.resolve() in seen:  # links may lead in a circle
+        return
+    seen.add(path.resolve())
+    children = {child.name: child for child in sorted(path.iterdir())}
+    marks = {"config.yaml", "summary.json", "episodes.csv", LOCK_NAME} & children.keys()
+    if len(marks) > 1:  # one alone may be another program's
+        yield path
+        return
+    for name, child in children.items():
+        if child.is_dir() and not name.startswith(".") and os.access(child, os.R_OK | os.X_OK):
+            yield from _run_folders(child, seen)
+
+
+def _read(path: Path, name: str) -> Run:
+    folder = RunFolder(path)
+    try:
+        locked = is_locked(path)  # first, or a run that finishes meanwhile would look dead
+        summary, settings = read_summary(folder.summary), parse(Settings, folder.read_config())
+    except (DqnError, OSError) as error:
+        return Run(folder, name, "unreadable", None, {}, explain(error))
+    if not summary and folder.summary.exists() and not locked:
+        error_text = "summary.json is damaged. A resume writes it again."
+        return Run(folder, name, "unreadable", settings, {}, error_text)
+    state = _state(summary, locked)
+    return Run(
+        folder, name, state, settings, summary, summary.get("error") if state == "failed" else None
+    )
+
+
+def _state(summary: dict[str, Any], locked: bool | None) -> str:
+    recorded = str(summary.get("status", "running"))
+    if locked and recorded != "finished":
+        return "running"
+    if recorded != "running":
+        return recorded
+    # A shared file system may not show another machine's lock.
+    unknown = locked is None or summary.get("host", platform.node()) != platform.node()
+    age = age_seconds(summary.get("written"))
+    return "running" if unknown and age is not None and age < SILENT_SECONDS else "interrupted"

@@ -1,0 +1,131 @@
+"""A run folder's files. This does not import torch, so commands that only read start quickly."""
+
+import itertools
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dqn.errors import DamagedFileError, DqnError
+from dqn.settings import Settings
+from dqn.support.files import write_text
+
+CONFIG_VERSION = 1
+SUMMARY_VERSION = 1
+LATEST_POLICY = "policy.safetensors"
+BEST_POLICY = "best.safetensors"
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+# These describe one command and not the run, so they are neither stored nor read from a file.
+COMMAND_KEYS = {"resume", "run_dir", "dry_run", "trust"}
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def episodes(self) -> Path:
+        return self.path / "episodes.csv"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def latest_policy(self) -> Path:
+        return self.path / LATEST_POLICY
+
+    @property
+    def best_policy(self) -> Path:
+        return self.path / BEST_POLICY
+
+    @property
+    def has_run(self) -> bool:
+        """False for a run that ended before its first checkpoint, at step 0, was whole."""
+        stored = (self.latest_policy, self.best_policy, *self.checkpoints.glob("state-*"))
+        if any(path.exists() for path in stored):
+            return True
+        return self.summary.exists() and read_summary(self.summary).get("saved_step", 0) is not None
+
+    def refuse_linked_folders(self) -> None:
+        """A resume deletes files in these, and a stranger's link could point anywhere."""
+        for top in (self.checkpoints, self.path / "metrics", self.path / "logs"):
+            for path in itertools.chain([top], top.rglob("*")):
+                if path.is_symlink() and path.is_dir():
+                    raise DqnError(
+                        f"{path} is a symbolic link, and a resume would change what it points to. "
+                        "If you made that link, add trust=true."
+                    )
+
+    def read_config(self) -> dict[str, Any]:
+        """As plain YAML: nothing in it is resolved or imported."""
+        try:
+            config = yaml.load(self.config.read_bytes(), _SAFE_LOADER)
+        except yaml.YAMLError as error:
+            config = error
+        if not isinstance(config, dict) or not isinstance(config.get("format_version"), int):
+            detail = f" ({' '.join(str(config).split())})" if isinstance(config, Exception) else ""
+            raise DamagedFileError(
+                f"{self.config} is damaged, or not a config of this trainer{detail}. If this is a "
+                "run folder, delete that file: the checkpoint has the settings too."
+            )
+        if config["format_version"] > CONFIG_VERSION:
+            raise DqnError(
+                f"{self.config} is from a newer release. Upgrade the package to open it."
+            )
+        return {k: v for k, v in config.items() if k not in {"format_version", *COMMAND_KEYS}}
+
+    def write_config(self, settings: Settings) -> None:
+        config = {"format_version": CONFIG_VERSION, **storable(settings)}
+        write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+def storable(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude=COMMAND_KEYS)
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged: a resume needs nothing from it."""
+    try:
+        summary = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not isinstance(summary, dict) or not isinstance(summary.get("format_version"), int):
+        return {}
+    if summary["format_version"] > SUMMARY_VERSION:
+        raise DqnError(f"{path} is from a newer release. Upgrade the package to open it.")
+    return summary
+
+
+def timestamp() -> str:
+    return time.strftime(TIME_FORMAT, time.gmtime())
+
+
+def only_run_inside(path: Path, marker: str, key: str) -> Path:
+    """An experiment's folder stands for its run, if it has just one."""
+    if not path.exists():
+        raise DqnError(f"{key}={path} does not exist. Give the run folder that training printed.")
+    runs = sorted(file.parent for file in path.glob(f"*/{marker}"))
+    if len(runs) == 1:
+        return runs[0]
+    choices = "".join(f"\n  {run}" for run in runs[:20])
+    raise DqnError(
+        f"{key}={path} is not a run folder: it has no {marker}. "
+        + (f"Choose one of:{choices}" if runs else "Give the run folder that training printed.")
+    )

@@ -1,0 +1,45 @@
+"""Where a run's folder is."""
+
+import itertools
+import re
+import time
+from pathlib import Path
+
+from dqn.runs.folder import RunFolder
+from dqn.settings import Settings
+from dqn.settings.identity import identity
+from dqn.support.files import user_path
+
+OUTPUTS = Path("outputs")
+LONGEST_LABEL = 60
+
+
+def locate(settings: Settings) -> RunFolder | None:
+    """The run's folder, which may not exist yet. None if the run has no name so far."""
+    if chosen := settings.resume or settings.run_dir:
+        return RunFolder(user_path(chosen))
+    return None if settings.name is None else folder_under(settings.name, settings)
+
+
+def folder_under(name: str, settings: Settings) -> RunFolder:
+    experiment, digest = (OUTPUTS / name).absolute(), identity(settings)
+    for existing in sorted(experiment.glob(f"*-seed{settings.seed}-{digest}")):
+        return RunFolder(existing)  # the labels may differ where the identity does not
+    agent, variant = settings.choices.get("agent", "agent"), settings.choices.get("variant")
+    labels = filter(None, (settings.env.id, agent, variant, f"seed{settings.seed}"))
+    readable = "-".join(re.sub(r"[^A-Za-z0-9_.]+", "_", label)[:LONGEST_LABEL] for label in labels)
+    return RunFolder(experiment / f"{readable}-{digest}")
+
+
+def claim_timestamp_name() -> str:
+    """Make a folder under `outputs/` that no other command has, even one from this second."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    OUTPUTS.mkdir(exist_ok=True)
+    for count in itertools.count(1):
+        name = stamp if count == 1 else f"{stamp}_{count}"
+        try:
+            (OUTPUTS / name).mkdir()
+        except FileExistsError:
+            continue
+        break
+    return name

@@ -1,0 +1,90 @@
+"""Policy files: weights, with all that is needed to play with them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from dqn.envs import describe_env
+from dqn.errors import DamagedFileError, DqnError
+from dqn.networks import QNetwork, build_network
+from dqn.runs.archive import read_archive, write_archive
+from dqn.runs.folder import LATEST_POLICY, only_run_inside
+from dqn.runs.trust import allow_local_imports, require_trust
+from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
+from dqn.settings.validation import parse
+from dqn.support.files import user_path
+from dqn.types import EnvSpec, State
+
+
+@dataclass(frozen=True)
+class Policy:
+    env: EnvSettings
+    preprocessing: Preprocessing
+    network: NetworkSettings
+    spec: EnvSpec
+    weights: State
+    steps: int
+    score: float | None = None  # the mean of the evaluation that made it the best
+
+    def build(self) -> QNetwork:
+        network = build_network(self.spec, self.network)
+        try:
+            network.load_weights(self.weights)
+        except RuntimeError as error:
+            raise DamagedFileError(
+                f"The policy's weights do not fit its settings: {error}"
+            ) from None
+        return network
+
+    def save(self, path: Path) -> None:
+        content = {
+            "env": self.env.model_dump(),
+            "preprocessing": self.preprocessing.model_dump(),
+            "network": self.network.model_dump(),
+            "spec": asdict(self.spec),
+            "weights": self.weights,
+            "steps": self.steps,
+            "score": self.score,
+        }
+        write_archive(path, "policy", content)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        content = read_archive(path, "policy")
+        try:
+            return cls(
+                parse(EnvSettings, content["env"]),
+                parse(Preprocessing, content["preprocessing"]),
+                parse(NetworkSettings, content["network"]),
+                TypeAdapter(EnvSpec).validate_python(content["spec"]),
+                content["weights"],
+                content["steps"],
+                content["score"],
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise DamagedFileError(f"{path} has settings that cannot be read: {error}") from None
+
+
+def open_policy(path: Path, trust: bool) -> Policy:
+    """A policy that is safe to build, and whose env here is the one that it knows."""
+    policy = Policy.load(path)
+    require_trust(trust, path, policy.env, agent=policy.network)
+    allow_local_imports(policy.env)
+    if (spec := describe_env(policy.env, policy.preprocessing)) != policy.spec:
+        raise DqnError(
+            f"{path} was trained on {policy.spec}, but {policy.env.id} here is {spec}. "
+            "Install the version of the env that it was trained with."
+        )
+    return policy
+
+
+def find_policy(given: str, key: str) -> Path:
+    """The policy file that `key=given` means: that file, or a run folder's latest."""
+    path = user_path(given)
+    if path.is_file():
+        return path
+    if (path / LATEST_POLICY).is_file():
+        return path / LATEST_POLICY
+    return only_run_inside(path, LATEST_POLICY, key) / LATEST_POLICY

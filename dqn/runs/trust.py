@@ -1,0 +1,45 @@
+"""The user's own collectors and envs, and never running code on the word of a file alone."""
+
+from dqn.errors import ConfigError, DqnError
+from dqn.metrics.collector_dispatcher import CollectorConstructor
+from dqn.settings import AgentSettings, EnvSettings, MetricsSettings, NetworkSettings, flatten
+from dqn.support.plugins import load_plugin, search_working_folder
+
+
+def custom_collectors(settings: MetricsSettings) -> dict[str, CollectorConstructor]:
+    constructors: dict[str, CollectorConstructor] = {}
+    for name, entry in settings.custom.items():
+        key, options = f"metrics.custom.{name}", dict(entry)
+        target = options.pop("_target_", None)
+        if not isinstance(target, str):
+            raise ConfigError(f"{key} needs a class: +{key}._target_=your_module.YourCollector")
+        constructors[name] = load_plugin(key, target, ("base_dir",), options)
+    return constructors
+
+
+def allow_local_imports(env: EnvSettings) -> None:
+    if _env_imports(env):
+        search_working_folder()
+
+
+def require_trust(
+    trust: bool,
+    source: object,
+    env: EnvSettings,
+    metrics: MetricsSettings | None = None,
+    agent: AgentSettings | NetworkSettings | None = None,
+) -> None:
+    """Refuse stored settings that name code, unless the command line vouches for them."""
+    custom = metrics.custom.values() if metrics else ()
+    named = _env_imports(env) + [str(entry.get("_target_")) for entry in custom]
+    named += agent.plugins if agent else []
+    if named and not trust:
+        raise DqnError(
+            f"{source} names code that is not part of this trainer: {', '.join(named)}. Using it "
+            "would run that code. If you trust it, add trust=true to the command."
+        )
+
+
+def _env_imports(env: EnvSettings) -> list[str]:
+    """Gymnasium imports the module of an id `module:Name`, and some envs pass ids along."""
+    return [str(text) for text in (env.id, *flatten(env.kwargs).values()) if ":" in str(text)]

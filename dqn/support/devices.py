@@ -1,0 +1,58 @@
+"""Choosing a torch device, and changing torch's global state only for a while."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from dqn.errors import ConfigError
+from dqn.support.hardware import current_share
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available()
+    slot = current_share().slot
+    if name in ("auto", "cuda") and gpus > 1 and slot is not None:
+        return torch.device("cuda", slot % gpus)
+    if name == "auto":
+        return torch.device("cuda" if gpus else "mps" if has_mps else "cpu")
+    kind, _, index = name.partition(":")
+    if kind == "cuda" and int(index or 0) >= gpus:
+        raise ConfigError(
+            f"device={name}: torch {torch.__version__} sees {gpus} CUDA devices here. "
+            "Use device=cpu or device=auto."
+        )
+    if kind == "mps" and not has_mps:
+        raise ConfigError(
+            "device=mps: this machine has no Apple GPU. Use device=cpu or device=auto."
+        )
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """What torch draws inside follows from `seed`, and the caller's stream is left as it was."""
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        generator = torch.cuda.default_generators[index]
+    elif device.type == "mps":
+        generator = torch.mps._get_default_mps_generator()
+    else:
+        generator = torch.default_generator
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(before)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,65 @@
+"""Figures that look alike, need no display, and keep users' text as text."""
+
+import io
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+
+from dqn.support.files import write_bytes
+
+FONT = "DejaVu Sans"  # ships with matplotlib
+DPI = 130
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B")
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,  # or each title is measured against its ticks, which is slow
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+}
+
+
+@contextmanager
+def style(texts: Iterable[str] = ()) -> Iterator[None]:
+    """With whatever installed fonts the letters of `texts` need."""
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    fonts = dict.fromkeys([FONT, *filter(None, map(_font_with, sorted(set("".join(texts)))))])
+    with matplotlib.rc_context():
+        matplotlib.style.use("default")  # whatever the user's own settings are
+        matplotlib.rcParams.update(STYLE | {"font.family": list(fonts)})
+        yield
+
+
+def drawable(text: str) -> str:
+    """A letter that no installed font has becomes its code point, and not an empty box."""
+    return "".join(c if c == "\n" or _font_with(c) else f"[U+{ord(c):04X}]" for c in text)
+
+
+def save(figure: Figure, path: Path) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=path.suffix[1:], dpi=DPI)
+    write_bytes(path, buffer.getvalue())
+    return buffer.getvalue()
+
+
+@cache
+def _font_with(letter: str) -> str | None:
+    upright = (f for f in font_manager.fontManager.ttflist if f.style == "normal")
+    for font in sorted(upright, key=lambda font: (font.name != FONT, font.weight != 400)):
+        with suppress(OSError, RuntimeError):  # a font that has been removed
+            if "Last Resort" not in font.name and FT2Font(font.fname).get_char_index(ord(letter)):
+                return font.name
+    return None

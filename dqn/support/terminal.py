@@ -1,0 +1,149 @@
+"""Messages and progress: live on a terminal, plain lines in a pipe or a log file."""
+
+import logging
+import shlex
+import sys
+import time
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import starmap
+from pathlib import Path
+from typing import Self
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from dqn.support.files import own_file
+
+LIVE_SECONDS = 0.5
+PLAIN_SECONDS = 30.0
+_prefix = ContextVar("prefix", default="")
+
+
+class StatusLine:
+    """A lost terminal or a closed pipe never ends a run."""
+
+    def __init__(self) -> None:
+        console = Console()
+        self._live = None
+        if sys.stdout.isatty() and console.is_interactive and not _prefix.get():
+            self._live = Live(console=console, auto_refresh=False, transient=True)
+        self._shown = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            with suppress(OSError):
+                self._live.stop()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._shown >= (LIVE_SECONDS if self._live else PLAIN_SECONDS)
+
+    def show(self, done: float, headline: str, details: str) -> None:
+        self._shown = time.monotonic()
+        if not self._live:
+            say(f"{headline} | {details}")
+            return
+        top = Table.grid(padding=(0, 1))
+        top.add_row(ProgressBar(total=1, completed=done, width=24), Text(headline, style="bold"))
+        both = Table.grid()
+        both.add_row(top)
+        both.add_row(Text(details))
+        with suppress(OSError):
+            self._live.update(both, refresh=True)
+
+
+class _Messages(logging.Handler):
+    def __init__(self, path: Path | None) -> None:
+        super().__init__()
+        self._path = path
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("Warning: " if record.levelno == logging.WARNING else "") + self.format(record)
+        if self._path is None:
+            if record.levelno < logging.ERROR:  # the command line prints the error that ends it
+                say(text)
+            return
+        with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+
+
+@contextmanager
+def messages_to(path: Path | None = None) -> Iterator[None]:
+    """Send the package's log to a file, or else to the screen."""
+    logger, handler = logging.getLogger("dqn"), _Messages(path and own_file(path))
+    before = (logger.level, logger.propagate)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """For jobs that share a screen: each line says whose it is, and none is drawn live."""
+    token = _prefix.set(prefix)
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
+
+
+def say(text: str) -> None:
+    lines = "".join(f"{_prefix.get()}{line}\n" for line in text.split("\n"))
+    with suppress(OSError):
+        print(lines, end="", flush=True)  # in one write, so that jobs' lines do not mix
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], right: Container[int] = ()
+) -> str:
+    """Nothing is wrapped or cut, so paths can be pasted. `right` are the columns to align so."""
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        room = " " * (widths[index] - cell_len(cell))
+        return room + cell if index in right else cell + room
+
+    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
+
+
+def printable(text: str) -> str:
+    """On one line, and without what a terminal would take as a command."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(max(0, seconds)), 60)
+    return f"{minutes // 60}h {minutes % 60:02d}m" if minutes >= 60 else f"{minutes}m {rest:02d}s"
+
+
+def command(name: str, key: str, path: Path) -> str:
+    """A command that works when pasted into a shell, from any folder."""
+    launched = Path(sys.argv[0]).absolute()
+    script = launched.with_name(f"{name}.py")
+    if launched.name in ("train.py", "evaluate.py") and script.exists():
+        program = [sys.executable, str(script)]
+    else:
+        program = [sys.executable, "-m", "dqn", name]
+    return f"{shlex.join(program)} {key}={shlex.quote(str(path))}"

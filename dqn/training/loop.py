@@ -1,0 +1,191 @@
+"""The training loop. The order of its events is fixed, so workers and saves change no result."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from dqn.agent import Agent
+from dqn.agent.exploration import epsilon_at
+from dqn.agent.guards import Guards
+from dqn.agent.learner import Learner
+from dqn.agent.rewards import RewardTerms
+from dqn.envs import VectorEnv
+from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
+from dqn.evaluation.video.clip import clip_of
+from dqn.evaluation.video.film import Film
+from dqn.replay import ReplayBuffer
+from dqn.schedules import Stream, derive_seed
+from dqn.settings import Settings
+from dqn.support.progress import Progress, Stopwatch
+from dqn.training.audit import Witness, audit_training
+from dqn.training.reporter import Reporter
+from dqn.types import Episode, State, VectorStep
+
+
+class Supervisor(Protocol):
+    """The world outside the loop: the clock, signals, the screen and the disk."""
+
+    def out_of_time(self) -> bool: ...
+
+    def poll(self, evaluating: bool = False) -> None:
+        """Called between vector steps. It may save, and may raise to end the run."""
+
+    def save(self) -> None: ...
+
+    def evaluated(self, score: float) -> None: ...
+
+
+@dataclass
+class Runner:
+    settings: Settings
+    envs: VectorEnv
+    replay: ReplayBuffer
+    agent: Agent
+    learner: Learner
+    evaluator: Evaluator
+    guards: Guards
+    reporter: Reporter
+    watch: Stopwatch
+    rewards: RewardTerms
+    progress: Progress = field(default_factory=Progress)
+    witness: Witness | None = None  # until the first update
+
+    def run(self, supervisor: Supervisor) -> str:
+        """Train to the end of the budget, and return the key of the budget that ran out."""
+        progress, budget = self.progress, self.settings.runner
+        period = budget.iteration_steps
+        while True:
+            if progress.steps // period > progress.iteration_start // period:
+                self._end_iteration(supervisor)
+                supervisor.save()
+            if progress.steps >= budget.total_steps or supervisor.out_of_time():
+                break
+            self.step()
+            supervisor.poll()
+        if progress.steps > progress.iteration_start:
+            # Saved first: a longer run has no evaluation here, so a resume must not have had one.
+            supervisor.save()
+            self._end_iteration(supervisor)
+        return "total_steps" if progress.steps >= budget.total_steps else "max_minutes"
+
+    def step(self) -> None:
+        """Act, learn while the envs step, and store what they return."""
+        progress, count = self.progress, self.envs.num_envs
+        started, learning = time.monotonic(), not self.warming_up
+        if self.witness and learning and self.learner.is_ready(count):
+            audit_training(self.settings, self.witness, self.replay, self.agent.online.scaler)
+            self.witness = None
+        observations = self.envs.observations
+        actions = self.agent.act(observations, self.epsilon)
+        self.envs.send(actions)
+        self.watch.lap("acting")
+        if learning:
+            self.learner.learn(progress.steps, count)
+        step = self.envs.receive()
+        self.watch.lap("emulator")
+        terms = self.rewards.apply(
+            observations, actions, step, self.envs.observations, progress.steps
+        )
+        self.replay.add(actions, step, terms)
+        if self.witness:
+            self.witness.see(observations, actions, step, terms)
+        seconds = time.monotonic() - started
+        self.reporter.stepped(progress.steps, count, seconds, step.episodes, self.rewards.finished)
+        progress.steps += count
+        progress.learning_steps += count * learning
+        progress.learning_seconds += seconds * learning
+        self.guards.check_envs(step, actions, progress.steps)
+        if self.reporter.frequent_ticker.advance(count):
+            self._report_frequent()
+        self.watch.lap("storing")
+
+    @property
+    def warming_up(self) -> bool:
+        return self.progress.steps - self.progress.fill_start < self.settings.runner.warmup_steps
+
+    @property
+    def epsilon(self) -> float:
+        steps, warmup = self.progress.steps, self.settings.runner.warmup_steps
+        if steps < warmup and self.settings.warm_start is None:
+            return 1.0
+        return epsilon_at(self.settings.agent, steps, warmup)
+
+    def start(self) -> None:
+        first = self.envs.reset()
+        self.replay.start(first.frames[:, None])
+        self.witness = Witness(self.settings, self.envs, self.replay)
+        self.guards.check_envs(first, np.zeros(self.envs.num_envs, np.int64), 0)
+
+    def _end_iteration(self, supervisor: Supervisor) -> None:
+        progress = self.progress
+        self.learner.review()
+        self.learner.check_weights(progress.steps)
+        games = self._evaluate(supervisor)
+        if games:
+            supervisor.evaluated(mean_score(games))
+        self.reporter.iteration(progress, games)
+        progress.iteration += 1
+        progress.iteration_start = progress.steps
+
+    def _evaluate(self, supervisor: Supervisor) -> list[Episode]:
+        faults: list[VectorStep] = []
+
+        def between_steps(step: VectorStep) -> None:
+            if step.bad_reward.any() or step.bad_observation.any():
+                faults.append(step)
+            self.watch.lap("evaluation")
+            supervisor.poll(evaluating=True)
+
+        seed = derive_seed(self.settings.seed, Stream.EVALUATION, self.progress.steps)
+        own, actions = self.settings.runner, list[int]()
+        games = self.evaluator.play(
+            self.agent.policy, own.eval_episodes, seed, between_steps, {0: actions}
+        )
+        if games and own.eval_clip_seconds:
+            film = Film(self.evaluator, game_seed(seed, 0), actions, games[0])
+            self.reporter.clip(self.progress.steps, clip_of(film, own.eval_clip_seconds))
+        # Counted only now, because an interrupted evaluation runs again whole.
+        self.guards.count_evaluation_faults(faults, self.progress.steps)
+        return games
+
+    def _report_frequent(self) -> None:
+        steps = self.progress.steps
+        values = self.learner.take_statistics() | {
+            "Learner/LearningRate": self.agent.learning_rate(steps),
+            "Exploration/Epsilon": self.epsilon,
+            "Replay/Fill": self.replay.size / self.replay.capacity,
+            "Replay/Megabytes": self.replay.nbytes / 1e6,
+        }
+        values |= {f"RewardWeight/{term.name}": term.weight(steps) for term in self.rewards.terms}
+        self.reporter.frequent(steps, values)
+        self.reporter.guard_counts(steps, self.guards.counts)
+
+    def state_dict(self) -> State:
+        """With the replay's journals, all that the rest of the run depends on."""
+        self.learner.review()
+        self.learner.check_weights(self.progress.steps)
+        parts = ("envs", "replay", "agent", "learner", "guards", "reporter", "watch", "rewards")
+        state = {name: getattr(self, name).state_dict() for name in parts}
+        return state | {"progress": asdict(self.progress)}
+
+    def load_state_dict(self, state: State, replay_lost: bool = False) -> list[int]:
+        """Call once the journals are loaded. Returns the envs that could not be restored."""
+        self.progress = Progress(**state["progress"])
+        for name in ("agent", "guards", "reporter", "watch", "rewards"):
+            getattr(self, name).load_state_dict(state[name])
+        self.learner.load_state_dict(state["learner"], keep_batch=not replay_lost)
+        restarted = self.envs.load_state_dict(state["envs"])
+        self.rewards.restart(restarted)
+        if replay_lost:
+            self.progress.fill_start = self.progress.steps
+            self.replay.start(self.envs.stacks)
+        else:
+            self.replay.load_state_dict(state["replay"])
+            for env in restarted:
+                self.replay.restart(env, self.envs.stacks[env, -1])
+        self.witness = (
+            None if self.agent.updates else Witness(self.settings, self.envs, self.replay)
+        )
+        return restarted

@@ -1,0 +1,141 @@
+"""Turns what happens in a run into statistics and rows of `episodes.csv`."""
+
+from collections import deque
+from collections.abc import Mapping
+from statistics import fmean
+
+from dqn.metrics import CollectorDispatcher, RunInfo, StatisticsInstance
+from dqn.runs.episode_log import EpisodeLog
+from dqn.schedules import Ticker
+from dqn.settings import MetricsSettings
+from dqn.support.progress import Progress, Stopwatch
+from dqn.types import Episode, State
+
+RECENT_GAMES = 20
+
+
+class Reporter:
+    def __init__(
+        self,
+        dispatcher: CollectorDispatcher,
+        episode_log: EpisodeLog,
+        settings: MetricsSettings,
+        watch: Stopwatch,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._episode_log = episode_log
+        self._allowlist = settings.frequent_allowlist
+        self._watch = watch
+        self.frequent_ticker = Ticker(settings.frequent_period_steps)
+        self._recent: deque[float] = deque(maxlen=RECENT_GAMES)
+        self.eval_score: float | None = None
+        self._guard_step = -1
+        self._games, self._score_sum, self._seconds = 0, 0.0, 0.0  # of this iteration
+        self._window_steps, self._window_seconds = 0, 0.0  # since the last frequent statistics
+
+    @property
+    def recent_score(self) -> float | None:
+        return fmean(self._recent) if self._recent else None
+
+    @property
+    def games_logged(self) -> int:
+        return self._episode_log.rows
+
+    def start(self, run: RunInfo) -> None:
+        self._dispatcher.start(run)
+
+    def cut_short(self, status: str) -> None:
+        self._dispatcher.cut_short(status)
+
+    def stepped(
+        self,
+        start: int,
+        steps: int,
+        seconds: float,
+        episodes: list[Episode],
+        term_totals: Mapping[int, Mapping[str, float]],
+    ) -> None:
+        """A vector step took the run from step `start` on by `steps`. The totals are by env."""
+        self._seconds += seconds
+        self._window_steps += steps
+        self._window_seconds += seconds
+        for episode in episodes:
+            step = start + episode.env + 1  # each env's step has a number of its own
+            self._log_games("train", step, [episode])
+            self._write(step, {"Episode/Score": episode.score, "Episode/Length": episode.length})
+            if totals := term_totals.get(episode.env):
+                self._write(step, {f"Reward/{name}": total for name, total in totals.items()})
+            self._recent.append(episode.score)
+            self._games += 1
+            self._score_sum += episode.score
+
+    def frequent(self, step: int, values: Mapping[str, float]) -> None:
+        speed = {"Speed/StepsPerSecond": self._window_steps / self._window_seconds}
+        self._window_steps, self._window_seconds = 0, 0.0
+        self._write(step, {**values, **speed})
+
+    def iteration(self, progress: Progress, evaluated: list[Episode] | None) -> None:
+        """Dopamine's statistics. An average over no games is left out."""
+        values: dict[str, float] = {"Train/NumEpisodes": self._games}
+        if self._games:
+            values["Train/AverageReturns"] = self._score_sum / self._games
+        steps = progress.steps - progress.iteration_start
+        values["Train/AverageStepsPerSecond"] = steps / self._seconds
+        if evaluated:
+            self.eval_score = fmean(episode.score for episode in evaluated)
+            values |= {"Eval/NumEpisodes": len(evaluated), "Eval/AverageReturns": self.eval_score}
+            self._log_games("eval", progress.steps, evaluated)
+            self._write(progress.steps, {"Episode/EvalScore": self.eval_score})
+        shares = self._watch.shares()
+        self._write(progress.steps, {f"Time/{name.title()}": shares[name] for name in shares})
+        self._dispatcher.write(_statistics(progress.iteration, values))
+        self._dispatcher.flush()
+        self._games, self._score_sum, self._seconds = 0, 0.0, 0.0
+
+    def clip(self, step: int, gif: bytes | None) -> None:
+        if gif:
+            self._dispatcher.write(
+                [StatisticsInstance("Eval/Clip", gif, step, "gif")], "tensorboard"
+            )
+
+    def guard_counts(self, step: int, counts: Mapping[str, int]) -> None:
+        """Also called when a run ends, which may be at a step that has its counts already."""
+        if counts and step > self._guard_step:
+            self._write(step, {f"Guard/{link}": count for link, count in counts.items()})
+            self._guard_step = step
+
+    def _log_games(self, phase: str, step: int, games: list[Episode]) -> None:
+        self._episode_log.write(phase, step, self._watch.seconds, games)
+        statistics = [
+            StatisticsInstance(f"{phase}_episode_{name}", value, step, "game")
+            for game in games
+            for name, value in (("lengths", game.length), ("returns", game.score))
+        ]
+        self._dispatcher.write(statistics, "dopamine_logs")
+
+    def _write(self, step: int, values: Mapping[str, float]) -> None:
+        self._dispatcher.write(_statistics(step, values), self._allowlist)
+
+    def state_dict(self) -> State:
+        return {
+            "collectors": self._dispatcher.state_dict(),
+            "episodes": self._episode_log.state_dict(),
+            "ticker": self.frequent_ticker.carried,
+            "recent": list(self._recent),
+            "eval_score": self.eval_score,
+            "guard_step": self._guard_step,
+            "iteration": [self._games, self._score_sum, self._seconds],
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """Also cuts every log back to where it stood."""
+        self._dispatcher.load_state_dict(state["collectors"])
+        self._episode_log.load_state_dict(state["episodes"])
+        self.frequent_ticker.restore(state["ticker"])
+        self._recent = deque(state["recent"], maxlen=RECENT_GAMES)
+        self.eval_score, self._guard_step = state["eval_score"], state["guard_step"]
+        self._games, self._score_sum, self._seconds = state["iteration"]
+
+
+def _statistics(step: int, values: Mapping[str, float]) -> list[StatisticsInstance]:
+    return [StatisticsInstance(name, value, step) for name, value in values.items()]

@@ -1,0 +1,111 @@
+"""What can be shown about the GPU path without a GPU. `test_cuda.py` has the rest."""
+
+import numpy as np
+import pytest
+import torch
+import torch._inductor.config
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from dqn.agent.transfer import to_device
+from dqn.replay import ReplayBuffer
+
+from batches import assert_follows, pixel_agent, pixel_batch
+from running import CARTPOLE, FAMILY, assert_same_run, run
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.devices = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        leaves = tree_leaves([args, kwargs, result])
+        self.devices |= {leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)}
+        return result
+
+
+@pytest.mark.parametrize(
+    "overrides", [[f"agent={name}"] for name in (*FAMILY, "fast")] + [["experiment=nature"]]
+)
+def test_an_update_stays_on_the_device(overrides):
+    """A meta tensor has no value, so anything that would wait for one raises."""
+    agent = pixel_agent(*overrides, "agent.target.period_steps=4", device="meta")
+    batch = to_device(pixel_batch(np.random.default_rng(0), [1] * 4), agent.device)
+    assert batch.states.dtype == batch.next_states.dtype == torch.uint8
+    with Recorder() as recorder:
+        agent.update(batch)
+    assert recorder.devices == {"meta"}
+
+
+def compile_with(backend, monkeypatch):
+    original = torch.compile
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", lambda f, **rest: original(f, backend=backend, **rest))
+
+
+def test_the_update_compiles_once_as_one_graph(monkeypatch, caplog):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compile_with(backend, monkeypatch)
+    overrides = ["agent=fast", "agent.target.rule=double", "agent.target.period_steps=32"]
+    assert_follows(pixel_agent(*overrides, compiled=True), pixel_agent(*overrides), 1e-4)
+    assert len(graphs) == 1
+    assert "uncompiled" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["btr", *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILY[:-1])]
+)
+def test_each_agents_update_is_one_graph(name, monkeypatch, caplog):
+    graphs = []
+    compile_with(lambda graph, inputs: graphs.append(graph) or graph, monkeypatch)
+    agent = pixel_agent(f"agent={name}", compiled=True)
+    for _ in range(2):
+        assert agent.update(pixel_batch(np.random.default_rng(0))).loss.isfinite()
+    assert len(graphs) == 1
+    assert "uncompiled" not in caplog.text
+
+
+def test_without_a_compiler_the_run_warns_and_learns_the_same(monkeypatch, capsys):
+    def backend(graph, inputs):
+        raise RuntimeError("No working C++ compiler found")
+
+    compile_with(backend, monkeypatch)
+    run(*CARTPOLE, "run_dir=run", "runner.compile=true")
+    printed = capsys.readouterr()
+    assert (printed.out + printed.err).count("runs uncompiled") == 1
+    run(*CARTPOLE, "run_dir=plain")
+    assert_same_run("run", "plain")
+
+
+@pytest.mark.slow
+def test_the_real_compiler_gives_the_plain_update(caplog):
+    with torch._inductor.config.patch(fallback_random=True):  # or it draws noise of its own
+        assert_follows(pixel_agent("agent=fast", compiled=True), pixel_agent("agent=fast"), 1e-3)
+    assert "uncompiled" not in caplog.text
+
+
+def test_the_formula_for_mps_equals_the_fused_optimizer():
+    agent, reference = (pixel_agent("agent.optimizer.max_gradient_norm=0.1") for _ in range(2))
+    agent.optimizer.step = agent.optimizer.step_by_formula
+    assert_follows(agent, reference, 1e-4)
+
+
+def test_bfloat16_is_near_float32_and_stays_inside_the_encoder():
+    agent, kinds = pixel_agent("agent.precision=bfloat16"), set()
+    for name, part in (("encoder", agent.online.encoder), ("head", agent.online.head)):
+        part.register_forward_hook(lambda _, __, out, name=name: kinds.add((name, out[0].dtype)))
+    assert_follows(agent, pixel_agent(), 0.02)
+    assert kinds == {("encoder", torch.bfloat16), ("head", torch.float32)}
+
+
+def test_prefetching_keeps_one_batch_ahead(monkeypatch):
+    sample, draws = ReplayBuffer.sample, []
+    monkeypatch.setattr(ReplayBuffer, "sample", lambda *given: draws.append(1) or sample(*given))
+    assert run(*CARTPOLE, "buffer.prefetch=true")["updates"] == len(draws) - 1 == 62

@@ -1,0 +1,215 @@
+"""`dqn report` and `dqn status`."""
+
+import csv
+import json
+import re
+import shutil
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dqn.analysis import figures
+from dqn.analysis.study import build_study
+from dqn.runs.discovery import find_runs
+from dqn.runs.episodes import HEADER
+from dqn.runs.folder import TIME_FORMAT
+
+from made_runs import make_run
+from running import CARTPOLE, background, dqn, run, summary, wait_for
+
+
+def rows(name):
+    with Path("runs/report", name).open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def study():
+    return build_study(find_runs("runs")[1])
+
+
+def test_scores_aggregates_and_files():
+    for seed, score in enumerate([10, 20, 30]):
+        for n_step, extra in ((3, 0), (10, 100)):
+            own = {"agent": {"n_step": n_step}}
+            make_run(f"b{seed}-{n_step}", "breakout", seed, score + extra, settings=own)
+            make_run(f"deep/p{seed}-{n_step}", "pong", seed, 14.6, settings=own)
+    assert dqn("report", "runs=runs") == 0
+
+    first, second, *_ = rows("scores.csv")
+    assert (first["variant"], second["variant"]) == ("dqn, n_step=3", "dqn, n_step=10")
+    keys = ("seeds", "final_evaluation_mean", "final_evaluation_std", "best_evaluation_mean")
+    assert [float(first[key]) for key in (*keys, "final_training_mean")] == [3, 20, 10, 25, 19]
+    results = {(r["variant"], r["statistic"]): float(r["value"]) for r in rows("aggregates.csv")}
+    assert results["dqn, n_step=3", "Mean"] == pytest.approx(((20 - 1.7) / (30.5 - 1.7) + 1) / 2)
+    assert results["dqn, n_step=10", "Probability of improvement"] == 0.75
+    assert rows("flags.csv") == []
+    assert (
+        "| breakout | dqn, n\\_step=3 | 3 | 20.0 ± 10.0 |"
+        in Path("runs/report/scores.md").read_text()
+    )
+    names = [f"{a}-{b}" for a in ("training", "evaluation") for b in ("frames", "time")]
+    for name in (*names, "aggregates", "profiles", "improvement"):
+        assert Path(f"runs/report/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert Path(f"runs/report/{name}.png").read_bytes().startswith(b"\x89PNG")
+    page = Path("runs/report/report.html").read_text()
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 7
+
+
+def test_curves_are_means_over_seeds_against_frames_and_minutes():
+    make_run("a", "pong", 0, 11, games=100)
+    make_run("b", "pong", 1, 21, games=100)
+    found = study()
+
+    def line(phase, axis):
+        (axes,) = figures.curves(found, figures.looks_of(found.variants), phase, axis).axes
+        return axes.lines[0].get_xydata()
+
+    assert np.allclose(line("evaluation", "frames"), [[2000, 21], [4000, 16]])
+    assert np.allclose(line("evaluation", "time")[:, 0], [62.5 / 60, 125 / 60])
+    assert line("training", "frames")[-1] == pytest.approx([4000, 15 * 0.98])  # the last 5 games
+
+
+def test_games_that_end_in_bursts_are_averaged_whole():
+    folder = make_run(
+        "a", "boxing", 0, 1, runner={"total_steps": 1000, "num_envs": 4}, status="running"
+    )
+    games = [f"train,{step + env},1,{step + env},9,0\n" for step in (300, 600) for env in range(4)]
+    (folder / "episodes.csv").write_text(HEADER + "".join(games))
+    ((result,),) = [cell.left_out for cell in study().cells]
+    assert result.final_training == 601.5
+    assert result.training_curve("frames", np.array([2000, 4000])).tolist() == [301.5, 601.5]
+
+
+def test_what_must_not_be_averaged_is_flagged_and_left_out():
+    for seed in (0, 1):
+        make_run(f"good{seed}", "pong", seed, 10)
+    shutil.copytree("runs/good0", "runs/twin")
+    make_run("brief", "pong", 2, 999, steps=500)
+    make_run("failed", "pong", 3, 999, status="failed", error="it broke")
+    make_run("dead", "pong", 4, 999, status="running")
+    cut = make_run("cut", "pong", 5, 999) / "episodes.csv"
+    cut.write_text("".join(cut.read_text().splitlines(keepends=True)[:5]))
+    make_run("garbled", "pong", 6, 999).joinpath("config.yaml").write_text("{")
+    make_run("nature", "pong", 0, -10, settings={"preprocessing": {"sticky_probability": 0}})
+    make_run("tetris", "tetris", 0, 999, steps=2000)
+    assert dqn("report", "runs=runs") == 0
+
+    flags = {(flag["kind"], flag["where"]) for flag in rows("flags.csv")}
+    assert flags >= {
+        *(("duplicate", "twin"), ("short", "brief"), ("failed", "failed"), ("short", "dead")),
+        *(("unreadable", "cut"), ("unreadable", "garbled"), ("no human score", "tetris")),
+    }
+    assert {"missing", "mixed protocols", "mixed budgets", "one seed"} <= {
+        kind for kind, _ in flags
+    }
+    pong = [
+        (r["seeds"], r["final_evaluation_mean"]) for r in rows("scores.csv") if r["game"] == "pong"
+    ]
+    assert sorted(pong) == [("1", "-10.0"), ("2", "10.0")]
+    aggregates = rows("aggregates.csv")
+    means = sorted(float(r["value"]) for r in aggregates if r["statistic"] == "Mean")
+    assert means == pytest.approx([10.7 / 35.3, 30.7 / 35.3])
+    assert "(2,000 steps)" in Path("runs/report/scores.md").read_text()
+    assert not any(row["against"] for row in aggregates)
+
+    shutil.rmtree("runs/nature")
+    assert dqn("report", "runs=runs", "scores=train") == 0
+    assert [path.name for path in Path("runs/report").glob("aggregates*.png")] == ["aggregates.png"]
+    assert rows("aggregates.csv")[0]["score"] == "final_training"
+
+
+def test_a_seed_that_the_clock_cut_off_is_the_short_one():
+    budget = {"total_steps": 1000, "max_minutes": 5}
+    make_run("whole", "pong", 0, 20, runner=budget)
+    for seed in (1, 2):
+        make_run(
+            f"cut{seed}", "pong", seed, -10, steps=600, runner=budget, stopped_by="max_minutes"
+        )
+    assert [flag[:2] for flag in study().flags] == [("short", "cut1"), ("short", "cut2")]
+
+
+def test_variants_are_told_apart_by_warm_start_and_by_exact_values():
+    for seed in (0, 1):
+        for source in ("pong", "breakout"):
+            own = {"warm_start": f"/outputs/pre/{source}-dqn-seed{seed}-0123abc{seed}"}
+            make_run(f"{source}{seed}", "breakout", seed, 1, settings=own)
+        make_run(
+            f"g{seed}",
+            "pong",
+            0,
+            1,
+            agent="g",
+            settings={"agent": {"gamma": (0.999, 0.9997)[seed]}},
+        )
+    assert [(cell.variant.name, len(cell.counted)) for cell in study().cells] == [
+        ("dqn, warm_start=pre/GAME-dqn-seedN", 2),
+        ("dqn, warm_start=pre/pong-dqn-seedN", 2),
+        ("g, gamma=0.999", 1),
+        ("g, gamma=0.9997", 1),
+    ]
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_names_stay_text():
+    name = "=1+1 <script>a_b & $x^$ | größe 試験"
+    make_run("<b>", "pong", 0, -3, agent=name)
+    make_run("other", "pong", 0, 3, agent="_hidden", settings={"agent": {"n_step": 2}})
+    assert dqn("report", "runs=runs") == 0
+    assert rows("scores.csv")[0]["variant"] == f"'{name}"
+    assert (
+        r"=1+1 \<script\>a\_b \& \$x^\$ \| größe 試験" in Path("runs/report/scores.md").read_text()
+    )
+    latex = Path("runs/report/scores.tex").read_text()
+    assert r"\textless{}script\textgreater{}a\_b \& \$x\textasciicircum{}\$" in latex
+    assert "$-$3.0" in latex
+
+    texts, tags, parser = [], [], HTMLParser()
+    parser.handle_data, parser.handle_starttag = texts.append, lambda tag, _: tags.append(tag)
+    parser.feed(Path("runs/report/report.html").read_text())
+    assert {name, "<b>"} <= set(texts)
+    assert not {"script", "b"} & set(tags)
+    found = study()
+    (legend,) = figures.curves(found, figures.looks_of(found.variants), "training", "time").legends
+    assert legend.get_texts()[1].get_text() == "_hidden"
+
+
+def test_a_real_run_is_read_as_its_summary_has_it():
+    run(*CARTPOLE, "run_dir=runs/one")
+    ((result,),) = [cell.counted for cell in study().cells]
+    own = summary("runs/one")
+    assert (result.final_evaluation, result.best_evaluation) == (
+        own["eval_score"],
+        own["best_score"],
+    )
+
+
+def test_status_tells_a_live_run_from_a_dead_one(capsys):
+    def status():
+        assert dqn("status", "runs=runs") == 0
+        return capsys.readouterr().out
+
+    with background(*CARTPOLE, "runner.total_steps=1e6", "run_dir=runs/one") as process:
+        wait_for(lambda: summary("runs/one")["eval_score"], process)
+        assert re.search(
+            r"one +running +[\d,]+ +0% +[\d,]+ +[\d.]+ +[\d.]+ +0m \d\ds ago", status()
+        )
+    assert summary("runs/one")["status"] == "running"
+    assert re.search(r"one +interrupted", status())
+
+    for age, state in ((10, "running"), (1000, "interrupted")):
+        written = time.strftime(TIME_FORMAT, time.gmtime(time.time() - age))
+        elsewhere = summary("runs/one") | {"host": "another", "written": written}
+        Path("runs/one/summary.json").write_text(json.dumps(elsewhere))
+        assert re.search(f"one +{state}", status())
+
+    make_run("two", "pong", 0, 1, status="failed", error="\x1b[2J[red]" + "very " * 20 + "bad")
+    assert re.search(r"two: \?\[2J\[red\]very .* bad", status())
+
+
+@pytest.mark.parametrize("command", ["status", "report"])
+def test_a_folder_without_runs_is_an_error(command):
+    assert "is not a folder" in dqn(command, "runs=nowhere")
+    assert "holds no run folder" in dqn(command, "runs=.")

@@ -1,0 +1,105 @@
+"""The real command line, in real processes."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dqn.support import terminal
+
+from running import CARTPOLE, ENVIRONMENT, ROOT, atari, cli, run, scalars, summary
+
+
+def test_train_then_paste_the_printed_command_elsewhere():
+    trained = cli(*atari("ALE/Breakout-v5"), "name=my run, größe=1")
+    assert (trained.returncode, trained.stderr) == (0, "")
+    assert "sticky actions 0.25" in trained.stdout
+    assert "\x1b" not in trained.stdout
+    (folder,) = Path("outputs/my run, größe=1").iterdir()
+    assert os.listdir() == ["outputs"]
+    assert {path.name for path in folder.iterdir()} == {
+        *("config.yaml", "summary.json", "episodes.csv", "policy.safetensors", "best.safetensors"),
+        *("checkpoints", "metrics", "train.log", ".lock"),
+    }
+    assert yaml.safe_load((folder / "config.yaml").read_text())["env"]["id"] == "breakout"
+    result = summary(folder)
+    assert (result["status"], result["steps"], result["updates"]) == ("finished", 600, 62)
+    assert result["provenance"]["packages"]["torch"]
+    assert sum(result["time_shares"].values()) == pytest.approx(1, abs=0.01)
+    assert len(scalars(folder)["Eval/AverageReturns"]) == 3
+
+    pasted = f"{trained.stdout.splitlines()[-1]} episodes=2"
+    scored = subprocess.run(pasted, shell=True, cwd="/", capture_output=True, text=True)
+    assert scored.returncode == 0, scored.stderr
+    assert "Human-normalised" in scored.stdout
+    assert len(json.loads((folder / "evaluation.json").read_text())["scores"]) == 2
+
+
+def test_help_and_cfg():
+    assert "space_invaders" in cli("--help").stdout
+    assert "episodes: 30" in cli("--help", script="evaluate.py").stdout
+    shown = yaml.safe_load(cli("env=SpaceInvaders", "--cfg", "job", "agent=fast").stdout)
+    assert (shown["env"]["id"], shown["buffer"]["sampling"]) == ("space_invaders", "prioritized")
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "message"),
+    [
+        ("train.py", ["env=brekout"], "Did you mean breakout?"),
+        ("train.py", ["runner.total_step=1"], "runner.total_steps"),
+        ("train.py", ["-m", "seed=0,1", "buffer.capacity=100,-1"], "buffer.capacity=-1"),
+        ("train.py", ["-m", "seed=0,1", "run_dir=one"], "name="),
+        ("train.py", ["-m", "runner.total_steps=1,000"], "1_000"),
+        ("train.py", ["breakout"], "key=value"),
+        ("evaluate.py", [], "checkpoint=RUN_FOLDER"),
+        ("evaluate.py", ["episode=3"], "Did you mean episodes?"),
+    ],
+)
+def test_bad_input_gets_one_message(script, arguments, message):
+    result = cli(*arguments, script=script)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert os.listdir() == []
+
+
+def test_a_terminal_shows_live_progress():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "dqn", "train", "env=cartpole", "runner.total_steps=8000"]
+    environment = ENVIRONMENT | {"TERM": "xterm", "COLUMNS": "80", "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    assert process.returncode == 0
+    assert "tensorboard --logdir" in screen.decode()
+    assert re.search(r"/8,000 steps, \dm \d\ds left", screen.decode())
+    assert re.search(r"recent score [\d.]+ \| epsilon [\d.]+ \| [\d,]+ steps/s", screen.decode())
+
+
+def test_a_pipe_gets_plain_lines(capsys, monkeypatch):
+    assert terminal.PLAIN_SECONDS < 60
+    monkeypatch.setattr(terminal, "PLAIN_SECONDS", 0)
+    run(*CARTPOLE)
+    printed = capsys.readouterr().out
+    assert re.search(r"^200/600 steps, .* left \(evaluating\) \| recent score", printed, re.M)
+    assert "agent=fast" not in printed
+
+
+def test_a_long_cpu_run_names_the_fast_agent(capsys):
+    result = run("env=breakout", "device=cpu", "runner.threads=1", "dry_run=true")
+    printed = capsys.readouterr().out
+    assert re.search("hours on a CPU. agent=fast", printed)
+    assert re.search(r"of memory .* of disk", printed)
+    assert result["seconds"] == pytest.approx(1e7 / result["steps_per_second"])
+    assert os.listdir() == []

@@ -1,0 +1,206 @@
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+from dqn.config.groups import CONF_DIR
+from dqn.config.load import load_settings
+from dqn.errors import ConfigError, EnvError
+from dqn.runs.location import claim_timestamp_name, locate
+from dqn.settings import EvaluateSettings, Settings, differences, flatten
+from dqn.settings.identity import identity
+from dqn.training.checks import canonical
+from dqn.training.session import make_plan
+
+from running import ROOT, run, toy
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"), [("1e6", 10**6), ("2.5e5", 250_000), ("1_000_000", 10**6), ("1E3", 1000)]
+)
+def test_integers(typed, value):
+    settings = load_settings([f"runner.total_steps={typed}", f"buffer.capacity={typed}"])
+    assert repr((settings.runner.total_steps, settings.buffer.capacity)) == repr((value, value))
+
+
+@pytest.mark.parametrize(
+    ("typed", "game"),
+    [
+        ("env=Breakout", "breakout"),
+        ("env=SpaceInvaders", "space_invaders"),
+        ("env=space-invaders", "space_invaders"),
+        ("env=ALE/Breakout-v5", "breakout"),
+        ("env=BreakoutNoFrameskip-v4", "breakout"),
+        ("env=Q*bert", "qbert"),
+        ("env=ALE/TicTacToe3D-v5", "tic_tac_toe_3d"),
+        ("env=gym env.id=ALE/Pitfall2-v5", "pitfall2"),
+        ("env=CartPole-v1", "CartPole-v1"),
+        ("env=gym env.id=Blackjack-v1 preprocessing.clip_rewards=true", "Blackjack-v1"),
+        ("env=ALE/Blackjack-v5", "blackjack"),
+    ],
+)
+def test_spellings_of_a_game(typed, game):
+    settings = canonical(load_settings(typed.split()))
+    assert (settings.env.id, settings.preprocessing) == (game, Settings().preprocessing)
+
+
+@pytest.mark.parametrize("name", ["2024", "007", "true", "a b", "lr=1,x", "größe's", "1e3"])
+def test_a_name_stays_text(name):
+    assert load_settings([f"name={name}"]).name == name
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("env=brekout", "Did you mean breakout?"),
+        ("env=Acrobot-v1", "env=gym env.id=Acrobot-v1"),
+        ("agent=fats", "Did you mean fast?"),
+        ("runner.total_step=5", "Did you mean runner.total_steps?"),
+        ("total_steps=5", "Did you mean runner.total_steps?"),
+        ("agent.learning_rate=1", "Did you mean agent.optimizer.learning_rate?"),
+        ("+agent.gama=0.5", "Did you mean agent.gamma?"),
+        ("agnet=fast", "Did you mean agent?"),
+        ("env.kwargs.x=1", "+env.kwargs.x"),
+        ("buffer.capacity=-1", "buffer.capacity=-1"),
+        ("buffer.capacity=2.5", "buffer.capacity=2.5"),
+        ("buffer.capacity=true", "buffer.capacity=True"),
+        ("buffer.capacity=1,000", "buffer.capacity=1_000"),
+        ("buffer.capacity=1e12", "100000000"),
+        ("runner.num_envs=5000", "runner.num_envs=5000"),
+        ("runner.workers=many", "runner.workers=many"),
+        ("agent.batch_size=1e6", "65536"),
+        ("preprocessing.size=9000", "512"),
+        ("agent.gamma=nan", "agent.gamma=nan"),
+        ("agent.loss=l1", "'huber', 'mse' or 'half_mse'"),
+        ("agent.network.head=C51", "Did you mean c51?"),
+        ("agent.network.head=no.Such", "cannot use no.Such"),
+        ("agent=pqn agent.n_step=3", "a lambda-return already blends"),
+        ("agent=double buffer=rollout", "no target network"),
+        ("agent=c51 buffer=rollout", "no distribution"),
+        ("agent=pqn runner.num_envs=2", "larger than a rollout"),
+        ("agent=qr agent.loss=mse", "a loss of its own"),
+        ("agent=c51 agent.network.c51.low=10", "not below"),
+        ("agent=drq env=gym env.id=Acrobot-v1", "is for images"),
+        ("agent.epsilon.start=0 agent.epsilon.end=0", "never explores"),
+        ("+agent.network.head_options.x=1", "for your own head"),
+        ("agent.target.options.x=1", "+agent.target.options.x"),
+        ("agent=btr experiment=atari100k", "runner.warmup_steps=200000 does not fit"),
+        ("agent.rewards.life_penalty.weight=-1", "would reward it"),
+        ("agent.rewards.life_penalty.final_weight=1", "both final_weight and decay_steps"),
+        ("agent.rewards.shaping.weight=2", "needs a potential"),
+        ("+agent.rewards.custom.x.weight=2", "agent.rewards.custom.x.function is missing"),
+        ("env=atari57", "add -m"),
+        ("agent.batch_size=64 runner.warmup_steps=63", "runner.warmup_steps=63"),
+        ("buffer.capacity=31", "buffer.capacity=31"),
+        ("preprocessing.crop.bottom=211", "preprocessing.crop.bottom=211"),
+        ("preprocessing.crop.left=160", "preprocessing.crop.left=160"),
+        ("preprocessing.size=35", "36 or more"),
+        ("preprocessing.noop_min_frames=5", "noop_max_frames=0"),
+        ("env=gym env.id=FrozenLake-v1 +env.kwargs.map_name=9x9", "env.kwargs={'map_name'"),
+        ("agent=null", "agent needs one of its options"),
+        ("env=warlords", "multi-player"),
+        ("env=gym env.id=ALE/Joust-v5", "multi-player"),
+        ("env=gym", "env.id"),
+        ("env=gym env.id=Pendulum-v1", "Discrete"),
+        ("env=gym env.id=CartPol-v1", "CartPole"),
+        ("metrics.collectors=[consol]", "Did you mean console?"),
+        ("metrics.frequent_allowlist=[tb]", "metrics.frequent_allowlist"),
+        ("+metrics.custom.x._target_=no.Such", "metrics.custom.x"),
+        ("name=../up", "single folder name"),
+        ("seed=0,1", "add -m"),
+        ("device=gpu", "cuda:N"),
+        (f"device=cuda:{torch.cuda.device_count()}", "device=cpu"),
+    ],
+)
+def test_bad_settings_are_refused_by_key_before_anything_is_written(typed, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        run("runner.max_minutes=0.01", "runner.eval_episodes=0", *typed.split())
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        f"{p.parent.name}={p.stem}"
+        for p in sorted(CONF_DIR.glob("*/*.yaml"))
+        if p.stem != "gym" and p.parent.name != "tuning"
+    ],
+)
+def test_every_config_file_builds(option):
+    if option == "launcher=ray" and not find_spec("ray"):
+        pytest.skip("only `make test-slow` installs Ray")
+    assert make_plan(load_settings([option, "buffer.capacity=1000"])).spec.num_actions > 1
+
+
+def test_the_default_files_agree_with_the_schema():
+    assert all(key.startswith("choices") for key in differences(Settings(), load_settings()))
+
+
+def test_the_docs_name_every_key():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    keys = {*flatten(Settings().model_dump()), *EvaluateSettings().model_dump()} - {"choices"}
+    named = [re.sub(r"^preprocessing\.|^agent\.rewards\.(\w+\.)?", "", key) for key in keys]
+    assert [key for key in named if f"`{key}`" not in pages] == []
+
+
+def test_the_user_wins_over_the_experiment_and_that_over_the_agent():
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/big.yaml").write_text(
+        "# @package _global_\nagent: {gamma: 0.5, n_step: 2}\nbuffer: {capacity: 5e3}\n"
+    )
+    assert load_settings(["agent=fast"]).buffer.sampling == "prioritized"
+    typed = ["agent.n_step=9", "buffer=uniform", "experiment=big", "agent=fast"]
+    settings = load_settings(typed, config_dir="mine")
+    assert (settings.agent.n_step, settings.agent.gamma, settings.agent.batch_size) == (9, 0.5, 64)
+    assert (settings.buffer.sampling, settings.buffer.capacity) == ("uniform", 5000)
+
+
+def test_identity_is_what_is_learned():
+    def of(*overrides):
+        return identity(canonical(load_settings(overrides)))
+
+    same = ["runner.total_steps=5", "device=cpu", "runner.threads=3", "metrics.collectors=[]"]
+    same += ["runner.eval_episodes=0", "checkpoint.period_minutes=1", "runner.iteration_steps=9"]
+    assert of() == of(*same, "env=gym", "env.id=ALE/Pong-v5", "buffer.compress=false")
+    others = [
+        "seed=1",
+        "env=boxing",
+        "agent.gamma=0.9",
+        "runner.num_envs=2",
+        "preprocessing=nature",
+    ]
+    assert len({of(), *map(of, others)}) == 6
+    assert of() == "44136fa3"  # stored runs are found by it, so it holds across releases
+
+
+def test_two_runs_in_one_second_get_two_names():
+    assert len({claim_timestamp_name() for _ in range(5)}) == 5
+
+
+def own_experiment(text):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/own.yaml").write_text(text, "utf-8", newline="\r\n")
+    return load_settings(["experiment=own"], config_dir="mine")
+
+
+@pytest.mark.parametrize("before", ["", "\ufeff", "---\n", "# Größe\n"])
+def test_the_package_line_is_found(before):
+    assert own_experiment(f"{before}# @package _global_\nagent:\n  gamma: 0.5\n").agent.gamma == 0.5
+
+
+def test_a_missing_package_line_is_named():
+    with pytest.raises(ConfigError, match="# @package _global_"):
+        own_experiment("agent:\n  gamma: 0.5\n")
+
+
+def test_an_unknown_home_folder_is_a_plain_name():
+    assert locate(load_settings(["run_dir=~nouser/x"])).path == Path("~nouser/x").absolute()
+
+
+def test_an_env_that_cannot_reset_leaves_no_folder():
+    with pytest.raises(EnvError, match="no pygame"):
+        run(*toy("Toy", fault="reset"))
+    assert os.listdir() == []

@@ -1,0 +1,119 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from dqn.envs import describe_env
+from dqn.envs.human_scores import human_normalized, mean_interval
+from dqn.errors import DqnError
+from dqn.evaluation.command import evaluate
+from dqn.evaluation.evaluator import Evaluator
+from dqn.networks import build_network
+from dqn.runs.policy import Policy
+from dqn.settings import EnvSettings, EvaluateSettings, NetworkSettings, Preprocessing
+
+from running import CARTPOLE, episodes, run, summary, toy
+
+SMALL_NETWORK = NetworkSettings(encoder="small", hidden_units=8)
+
+
+def write_policy(rom, action=None, **protocol):
+    """A policy that always takes `action`, or else an untrained one."""
+    env, preprocessing = EnvSettings(id=rom), Preprocessing(**protocol)
+    spec = describe_env(env, preprocessing)
+    network = build_network(spec, SMALL_NETWORK)
+    if action is not None:
+        with torch.no_grad():
+            network.head.actions.bias[action] = 100
+    policy = Policy(env, preprocessing, SMALL_NETWORK, spec, network.weights(), steps=0)
+    policy.save(Path("alone.safetensors"))
+    return policy
+
+
+def score(**settings):
+    return evaluate(
+        EvaluateSettings(**{"checkpoint": "alone.safetensors", "workers": 0} | settings)
+    )
+
+
+def test_standing_still_loses_pong():
+    write_policy("pong", action=0)
+    score(episodes=2, epsilon=0, output="out")
+    result = json.loads(Path("out/evaluation.json").read_text())
+    assert (result["scores"], result["mean"]) == ([-21, -21], -21)
+    assert result["human_normalized"] == pytest.approx(-0.3 / 35.3)
+    assert (result["capped_episodes"], result["distinct_episodes"]) == (0, 1)
+    assert result["protocol"]["sticky_probability"] == 0.25
+
+
+@pytest.mark.parametrize("fire", [False, True])
+def test_a_policy_that_never_fires_is_capped_unless_evaluation_serves(fire):
+    write_policy("breakout", action=0, max_episode_frames=2000, fire_on_life_start=True)
+    result = score(episodes=2, epsilon=0, fire_on_life_start=fire)
+    assert result["capped_episodes"] == (0 if fire else 2)
+    assert result["protocol"]["fire_on_life_start"] == fire
+    assert fire or result["lengths"] == [500, 500]
+
+
+def test_games_are_fixed_before_they_start():
+    write_policy("breakout", action=1)
+    results = [score(episodes=5, epsilon=0.5, workers=workers) for workers in (0, 2)]
+    assert results[0] == results[1]
+    assert results[0]["distinct_episodes"] == 5
+    assert score(episodes=2, epsilon=0.5)["lengths"] == results[0]["lengths"][:2]
+    assert score(episodes=2, epsilon=0.5, seed=1)["lengths"] != results[0]["lengths"][:2]
+
+
+def test_scores_equal_a_plain_gymnasium_loop():
+    import gymnasium
+
+    from dqn.schedules import Stream, derive_seed
+
+    run(*CARTPOLE, "run_dir=run")
+    policy, expected = Policy.load(Path("run/policy.safetensors")), []
+    network, env = policy.build(), gymnasium.make("CartPole-v1")
+    for game in range(40):  # more than are played at once
+        seed = derive_seed(derive_seed(7, Stream.EVALUATION, game), 0) % 2**31
+        (observation, _), total, over = env.reset(seed=seed), 0, False
+        while not over:
+            action = network(torch.tensor(observation)[None]).argmax().item()
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, over = total + reward, terminated or truncated
+        expected.append(total)
+    games = Evaluator(policy.env, policy.preprocessing, policy.spec, 0).play(network, 40, seed=7)
+    assert [game.score for game in games] == expected
+
+
+def test_the_best_policy_is_tracked_among_negative_scores():
+    noisy = ["runner.eval_epsilon=0.9", "runner.iteration_steps=100"]
+    run(*toy("Toy", reward=-3, length=40), *noisy, "run_dir=run")
+    rows = [(float(r["score"]), int(r["step"])) for r in episodes("run") if r["phase"] == "eval"]
+    expected = max(rows, key=lambda row: row[0])
+    best = Policy.load(Path("run/best.safetensors"))
+    assert expected[0] < 0
+    assert (best.score, best.steps) == expected
+    assert (summary("run")["best_score"], summary("run")["best_step"]) == expected
+
+
+def test_what_checkpoint_may_name():
+    run(*CARTPOLE, "name=one")
+    (policy,) = Path("outputs/one").glob("*/policy.safetensors")
+    shutil.copy(policy, "alone.safetensors")
+    names = ("alone.safetensors", str(policy.parent), "outputs/one")
+    results = [score(checkpoint=name, episodes=3) for name in names]
+    assert results[0]["scores"] == results[1]["scores"] == results[2]["scores"]
+    assert results[0]["human_normalized"] is None
+    run(*CARTPOLE, "name=one", "seed=1")
+    with pytest.raises(DqnError, match=r"(?s)Choose one of:.*seed0.*seed1"):
+        score(checkpoint="outputs/one")
+    with pytest.raises(DqnError, match="does not exist"):
+        score(checkpoint="nowhere")
+
+
+def test_score_statistics():
+    assert human_normalized("breakout", 30.5) == 1
+    assert human_normalized("breakout", 1.7) == 0
+    assert mean_interval([3]) is None
+    assert mean_interval([0, 2] * 50) == pytest.approx((1 - 0.196, 1 + 0.196), abs=0.02)

@@ -1,0 +1,91 @@
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from dqn import export
+from dqn.envs import VectorEnv, make_game
+
+from policies import make_policy
+from running import FAMILY, ROOT, dqn
+
+EXAMPLE = ROOT / "examples/play_onnx.py"
+EXPORT = ["export", "checkpoint=policy.safetensors", "output=policy.onnx"]
+IN_CI = ("rainbow", "btr")
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [pytest.param(a, marks=() if a in IN_CI else pytest.mark.slow) for a in ("fast", *FAMILY)],
+)
+def test_each_agent_exports_for_any_batch(agent):
+    policy = make_policy("env=breakout", f"agent={agent}")
+    assert dqn(*EXPORT) == 0
+    assert {path.name for path in Path().iterdir()} == {"policy.safetensors", "policy.onnx"}
+    assert str(ROOT).encode() not in Path("policy.onnx").read_bytes()
+    session = onnxruntime.InferenceSession("policy.onnx")
+    for size in (1, 5):
+        batch = np.random.default_rng(size).integers(256, size=(size, 4, 84, 84), dtype=np.uint8)
+        q_values, actions = session.run(["q_values", "action"], {"observations": batch})
+        with torch.no_grad():
+            expected = policy.build().double()(torch.from_numpy(batch).double())
+        assert q_values == pytest.approx(expected.numpy(), abs=1e-4)
+        assert np.array_equal(actions, q_values.argmax(1))
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert metadata["game"] == "breakout"
+    assert json.loads(metadata["action_names"]) == ["NOOP", "FIRE", "RIGHT", "LEFT"]
+    assert json.loads(metadata["action_ids"]) == [0, 1, 3, 4]
+
+
+def test_a_mismatch_fails_and_keeps_the_earlier_file(monkeypatch):
+    make_policy("env=cartpole")
+    Path("policy.onnx").write_text("earlier")
+    monkeypatch.setattr(
+        export._Greedy, "forward", lambda s, x: (s.network(x) + 0.01, s.network(x).argmax(1))
+    )
+    assert "does not match PyTorch" in dqn(*EXPORT)
+    assert Path("policy.onnx").read_text() == "earlier"
+    assert "should end in .onnx" in dqn(*EXPORT[:2], "output=policy.safetensors")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["env=breakout"],
+        ["env=pong", "preprocessing.interpolation=bilinear", "preprocessing.crop.top=34"],
+        ["env=air_raid", "preprocessing.interpolation=nearest", "preprocessing.grayscale=false"],
+        ["env=skiing", "preprocessing.interpolation=cubic", "preprocessing.stack_padding=zeros"],
+    ],
+)
+def test_the_example_sees_what_training_saw(overrides):
+    policy = make_policy(*overrides, "agent=fast", "preprocessing.sticky_probability=0")
+    theirs = runpy.run_path(str(EXAMPLE))["Game"](export.metadata(policy), seed=0)
+    game = make_game(policy.env, policy.preprocessing, 0)
+    with VectorEnv(lambda _: game, policy.spec, [0]) as ours:
+        ours.reset()
+        observation = theirs.reset()
+        for action in np.random.default_rng(0).integers(policy.spec.num_actions, size=40):
+            assert np.abs(observation.astype(int) - ours.observations[0]).max() <= 1
+            observation = theirs.step(action)
+            ours.step(np.array([action]))
+
+
+def test_the_example_plays_without_the_trainer():
+    make_policy(
+        "env=pong", "agent=fast", "preprocessing=nature", "preprocessing.max_episode_frames=600"
+    )
+    assert dqn(*EXPORT[:2]) == 0
+    program = (
+        "import runpy, sys; sys.modules.update(dqn=None, torch=None, cv2=None);"
+        f"runpy.run_path({str(EXAMPLE)!r}, run_name='__main__')"
+    )
+    played = subprocess.run(
+        [sys.executable, "-c", program, "policy.onnx"], capture_output=True, text=True
+    )
+    assert "Mean score -" in played.stdout, played.stderr

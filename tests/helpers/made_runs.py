@@ -1,0 +1,34 @@
+"""Run folders with chosen scores, in the trainer's own formats."""
+
+import json
+from pathlib import Path
+
+from dqn.runs.episodes import HEADER, format_row
+from dqn.runs.folder import RunFolder
+from dqn.settings import Settings
+
+
+def make_run(
+    name, game, seed, final, *, agent="dqn", steps=1000, status="finished", games=10, **more
+):
+    """Its evaluations average `final + 5` halfway and `final` at the end.
+
+    Its training scores rise in a line to `final - 1`.
+    """
+    folder = RunFolder(Path("runs", name))
+    folder.path.mkdir(parents=True)
+    own = {
+        "env": {"id": game},
+        "seed": seed,
+        "runner": more.pop("runner", {"total_steps": steps, "num_envs": 1}),
+    }
+    folder.write_config(Settings(**own, choices={"agent": agent}, **more.pop("settings", {})))
+    rows = [("train", steps * at // games, (final - 1) * at / games) for at in range(1, games + 1)]
+    rows += [("eval", steps // 2, final + extra) for extra in (4, 6)]
+    rows += [("eval", steps, final + extra) for extra in (-2, 2)]
+    rows.sort(key=lambda row: row[1])
+    lines = [format_row(phase, step, step / 8, float(score), 7, 0) for phase, step, score in rows]
+    folder.episodes.write_text(HEADER + "".join(lines))
+    summary = {"format_version": 1, "status": status, "steps": steps, "games": len(rows)}
+    folder.summary.write_text(json.dumps(summary | more))
+    return folder.path

@@ -1,0 +1,22 @@
+"""Policy files with random weights."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dqn.config.load import load_settings
+from dqn.envs import describe_env
+from dqn.networks import build_network
+from dqn.runs.policy import Policy
+
+
+def make_policy(*overrides):
+    settings = load_settings(["agent.network.hidden_units=16", *overrides])
+    spec = describe_env(settings.env, settings.preprocessing)
+    network = build_network(spec, settings.agent.network)
+    if network.scaler.needs_fit:
+        network.scaler.fit(np.random.default_rng(0).integers(99, size=(4, *spec.observation_shape)))
+    own = (settings.env, settings.preprocessing, settings.agent.network)
+    policy = Policy(*own, spec, network.weights(), steps=0)
+    policy.save(Path("policy.safetensors"))
+    return policy

@@ -1,0 +1,263 @@
+"""Damaged files, full disks, and files from strangers."""
+
+import errno
+import itertools
+import os
+import pickle
+import resource
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dqn import archive
+from dqn.config.load import load_settings
+from dqn.errors import DamagedFileError, DqnError
+from dqn.evaluation.command import evaluate
+from dqn.replay.log import Log
+from dqn.runs.archive import read_archive, write_archive
+from dqn.runs.checkpoint import CheckpointStore
+from dqn.runs.policy import Policy
+from dqn.runs.resume import resume_settings
+from dqn.settings import EvaluateSettings
+from dqn.training.session import train
+
+from running import CARTPOLE, assert_same_run, cli, run, summary, toy
+
+
+def flip(path, position):
+    content = bytearray(path.read_bytes())
+    content[position] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "flipped at the end": lambda path: flip(path, -1),
+    "flipped in the header": lambda path: flip(path, 130),
+    "truncated": lambda path: os.truncate(path, path.stat().st_size - 1),
+    "emptied": lambda path: os.truncate(path, 0),
+    "deleted": lambda path: path.unlink(),
+}
+
+
+@pytest.fixture
+def halfway():
+    """`run` at step 400, with a checkpoint from step 200 too, and `unbroken` at 600."""
+    run(*CARTPOLE, "run_dir=unbroken")
+    run(*CARTPOLE, "run_dir=run", "runner.total_steps=400")
+
+
+def go_on(folder="run"):
+    return train(resume_settings(folder, {"runner.total_steps": 600}))
+
+
+@pytest.mark.usefixtures("halfway")
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_each_checkpoint_file(damage, capsys):
+    store = CheckpointStore(Path("run/checkpoints"))
+    newest, older = (
+        {f"{p.number:06d}-{p.journal}-{p.start:012d}" for p in store.read(number).pieces}
+        | {f"state-{number:06d}"}
+        for number in store.numbers()
+    )
+    assert newest & older
+    for index, original in enumerate(sorted(Path("run/checkpoints").rglob("*.safetensors"))):
+        copy = shutil.copytree("run", f"copy{index}")
+        DAMAGE[damage](Path(copy, original.relative_to("run")))
+        capsys.readouterr()
+        result = go_on(copy)
+        printed, start = capsys.readouterr().out, result["provenance"]["restarts"][0]["step"]
+        if original.stem in newest & older:  # no checkpoint has a whole replay
+            assert (start, result["exact"]) == (400, False)
+            assert "the replay is missing or damaged" in printed
+            continue
+        assert start == (200 if original.stem in newest else 400)
+        assert_same_run(copy, "unbroken")
+        if start == 200 and (damage, original.stem[:5]) != ("deleted", "state"):
+            assert f"{original.name} is" in printed
+        assert f"Resuming from step {start}" in printed
+
+
+@pytest.mark.usefixtures("halfway")
+@pytest.mark.parametrize("damage", ["truncated", "deleted"])
+def test_with_no_usable_checkpoint_the_run_never_starts_over(damage):
+    for path in Path("run/checkpoints").glob("state-*"):
+        DAMAGE[damage](path)
+    before = {path: path.read_bytes() for path in Path("run").glob("*.[cjsy]*")}
+    for command in (["resume=run", "runner.total_steps=600"], [*CARTPOLE, "run_dir=run"]):
+        with pytest.raises(DamagedFileError, match="no usable checkpoint"):
+            run(*command)
+    assert before == {path: path.read_bytes() for path in before}
+
+
+@pytest.mark.usefixtures("halfway")
+def test_the_checkpoint_alone_brings_back_the_other_files():
+    for name in ("summary.json", "policy.safetensors", "best.safetensors"):
+        os.truncate(f"run/{name}", 100)
+    Path("run/config.yaml").write_text("format_version: [")
+    with pytest.raises(DamagedFileError, match="delete that file"):
+        go_on()
+    Path("run/config.yaml").unlink()
+    go_on()
+    assert_same_run("run", "unbroken")
+
+
+@pytest.mark.usefixtures("halfway")
+def test_a_disk_that_fills_at_each_write_of_a_save(monkeypatch):
+    for allowed in itertools.count():
+        copy, calls = shutil.copytree("run", f"copy{allowed}"), itertools.count()
+
+        def fsync(descriptor, calls=calls, allowed=allowed):
+            if next(calls) >= allowed:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", fsync)
+            try:
+                go_on(copy)
+                break
+            except OSError:
+                assert not list(Path(copy).rglob("*.partial"))
+        assert go_on(copy)["exact"]
+        assert_same_run(copy, "unbroken")
+    assert allowed > 20
+
+
+@pytest.mark.usefixtures("halfway")
+def test_a_write_that_the_kernel_refuses_gets_a_message_and_loses_nothing():
+    limit = Path("run/checkpoints/state-000002.safetensors").stat().st_size - 1000
+    refused = cli(
+        "resume=run",
+        "runner.total_steps=600",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert refused.returncode == 1
+    assert "Free some disk space" in refused.stderr
+    assert "Traceback" not in refused.stderr
+    assert (summary("run")["status"], summary("run")["saved_step"]) == ("failed", 400)
+    go_on()
+    assert_same_run("run", "unbroken")
+
+
+def test_a_save_writes_only_new_rows_and_prunes_the_rest():
+    log, store, written = Log([("value", "i8")], room=8), CheckpointStore(Path("saved")), {}
+    log.piece_rows = 3
+    for save in range(6):
+        log.append(value=np.arange(4) + 4 * save)
+        log.forget_before(log.end - 6)
+        store.save({"save": save}, {"log": log})
+        for path in Path("saved/replay").iterdir():
+            assert written.setdefault(path, path.stat().st_ino) == path.stat().st_ino
+    assert len(written) == 12
+    kept = [
+        read_archive(path, "replay")["value"] for path in sorted(Path("saved/replay").iterdir())
+    ]
+    assert np.concatenate(kept).tolist() == list(range(12, 24))
+
+    shutil.rmtree("saved/replay")  # under the running process
+    store.save({}, {"log": log})
+    store, loaded = CheckpointStore(Path("saved")), Log([("value", "i8")], room=8)
+    store.restore(store.newest_usable(), {"log": loaded})
+    assert loaded[np.arange(loaded.first, loaded.end)]["value"].tolist() == list(range(18, 24))
+
+
+def test_every_flipped_byte_is_noticed():
+    path = Path("file")
+    write_archive(path, "test", {"a": np.arange(6).reshape(2, 3).T, "b": [1.5, None]})
+    assert read_archive(path, "test")["a"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    for position in range(path.stat().st_size):
+        flip(path, position)
+        with pytest.raises(DamagedFileError):
+            read_archive(path, "test")
+        flip(path, position)
+
+
+def test_newer_formats_and_wrong_files_get_clear_errors(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "FORMAT_VERSION", 2)
+        run(*CARTPOLE, "run_dir=run", "runner.total_steps=200")
+    for attempt in (go_on, lambda: Policy.load(Path("run/policy.safetensors"))):
+        with pytest.raises(DqnError, match=r"format version 2.*Upgrade"):
+            attempt()
+    write_archive(Path("other"), "checkpoint", {})
+    with pytest.raises(DqnError, match="is a checkpoint file, not a policy file"):
+        Policy.load(Path("other"))
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+@pytest.mark.usefixtures("halfway")
+def test_pickles_and_resolvers_in_a_strangers_run_are_never_run(monkeypatch):
+    for path in (*Path("run/metrics/pickle").iterdir(), Path("policy.pt")):
+        path.write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(DamagedFileError, match="not a policy file"):
+        evaluate(EvaluateSettings(checkpoint="policy.pt"))
+    config = Path("run/config.yaml")
+    text = config.read_text().replace("name: null", "name: ${oc.env:HOME}")
+    config.write_text(text + "x: !!python/object/apply:os.mkdir [sprung]\n")
+    with pytest.raises(DamagedFileError):
+        go_on()
+    config.write_text(text + "run_dir: sprung\n")
+    assert load_settings(["resume=run"]).name == "${oc.env:HOME}"
+    assert go_on()["exact"]
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.usefixtures("halfway")
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\n  custom: {}", "\n  custom: {x: {_target_: trap.Collector}}"),
+        ("    custom: {}", "    custom: {x: {function: trap.term}}"),
+        ("id: CartPole-v1", "id: trap:Env-v0"),
+    ],
+)
+def test_code_that_a_file_names_needs_trust_from_the_command_line(old, new):
+    Path("trap.py").write_text("import os; os.mkdir('sprung')")
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace(old, new) + "trust: true\n")
+    with pytest.raises(DqnError, match=r"trap.*trust=true"):
+        run("resume=run", "runner.total_steps=600")
+    assert not Path("sprung").exists()
+
+
+def test_a_policy_for_the_users_own_env_needs_trust():
+    run(*toy("Toy"), "run_dir=run", "runner.total_steps=200")
+    with pytest.raises(DqnError, match=r"toy_envs:Toy-v0.*trust=true"):
+        evaluate(EvaluateSettings(checkpoint="run"))
+    assert evaluate(EvaluateSettings(checkpoint="run", trust=True))["lengths"] == [10] * 30
+
+
+@pytest.mark.usefixtures("halfway")
+@pytest.mark.parametrize("name", ["episodes.csv", "train.log", "metrics/console/console.log"])
+def test_a_link_in_a_strangers_run_is_not_written_through(name):
+    Path("precious").write_text("mine" * 1000)
+    Path("run", name).unlink()
+    Path("run", name).symlink_to(Path("precious").absolute())
+    with pytest.raises(DqnError, match="symbolic link"):
+        go_on()
+    assert Path("precious").read_text() == "mine" * 1000
+
+
+@pytest.mark.parametrize(("keep", "steps"), [(10, 600), (2, 200)])
+def test_a_damaged_replay_never_sends_a_run_back_to_its_start(keep, steps):
+    run(*CARTPOLE, "run_dir=run", f"checkpoint.keep={keep}", f"runner.total_steps={steps}",
+        "buffer.capacity=1000")  # fmt: skip
+    DAMAGE["truncated"](next(Path("run/checkpoints/replay").glob("000001-windows*")))
+    result = run("resume=run", "runner.total_steps=700")
+    assert (result["provenance"]["restarts"][0]["step"], result["exact"]) == (steps, False)
+
+
+@pytest.mark.usefixtures("halfway")
+@pytest.mark.parametrize("name", ["metrics", "metrics/pickle", "checkpoints", "checkpoints/replay"])
+def test_a_linked_folder_needs_trust(name):
+    Path("run", name).rename("elsewhere")
+    Path("run", name).symlink_to(Path("elsewhere").absolute())
+    with pytest.raises(DqnError, match="trust=true"):
+        go_on()
+    run("resume=run", "runner.total_steps=600", "trust=true")
+    assert_same_run("run", "unbroken")

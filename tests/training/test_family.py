@@ -1,0 +1,98 @@
+"""Each agent through the real loop: a known optimum, an exact resume, and a real game."""
+
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dqn.config.load import load_settings
+from dqn.config.spelling import respell
+from dqn.envs.catalog import single_player_games
+from dqn.runs.policy import Policy
+from dqn.settings import differences
+from dqn.support.signals import Interrupted
+
+from running import FAMILY, SMALL, assert_same_run, checkpoint_state, run, scalars, signal_at
+from toy_envs import Corridor
+
+FEW_OUTPUTS = [
+    "agent.network.quantiles=8",
+    *(f"agent.network.iqn.{kind}samples=8" for kind in ("", "target_", "acting_")),
+]
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_the_optimum_of_a_small_mdp_is_found(name):
+    """At gamma 0.6, going on is worth 0.36, 0.6 and 1, and leaving 0.2."""
+    image = name == "drq"
+    run(
+        *(f"agent={name}", "env=gym", "env.id=toy_envs:Corridor-v0", f"+env.kwargs.image={image}"),
+        *(*SMALL, *FEW_OUTPUTS, "run_dir=run", "runner.eval_episodes=0", "runner.num_envs=8"),
+        *("runner.total_steps=4000", "runner.iteration_steps=1e4", "runner.warmup_steps=400"),
+        *("buffer.capacity=1000", "buffer.rollout_steps=8", "agent.batch_size=32"),
+        *("agent.gamma=0.6", "agent.network.hidden_units=32", "agent.policy_average_updates=50"),
+        *("agent.network.encoder=small", "preprocessing.size=36", "preprocessing.frame_stack=1"),
+        *("agent.network.c51.low=-1", "agent.network.c51.high=1.5"),
+        *("agent.optimizer.learning_rate=5e-3", "agent.optimizer.eps=1e-6"),
+        *("agent.epsilon.decay_steps=2000", "agent.epsilon.end=0.1"),
+        "agent.epsilon.schedule=linear",
+    )
+    network = Policy.load(Path("run/policy.safetensors")).build()
+    rooms = np.stack([Corridor(image).observe(room) for room in range(3)])
+    q_values = network.q_values(rooms[:, None] if image else rooms)
+    assert q_values.argmax(1).tolist() == [1, 1, 1]
+    # Multi-step returns carry some exploration, and Munchausen lowers the other action on purpose.
+    np.testing.assert_allclose(q_values[:, 1], [0.36, 0.6, 1], atol=0.06)
+    if name not in ("mdqn", "btr"):
+        np.testing.assert_allclose(q_values[:, 0], 0.2, atol=0.06)
+
+
+@pytest.mark.parametrize(
+    "choice", [*(f"agent={name}" for name in FAMILY), "experiment=nature", "experiment=dopamine"]
+)
+def test_it_trains_on_a_real_game_and_resumes_exactly(choice):
+    overrides = [choice, "env=breakout", *SMALL, *FEW_OUTPUTS, "runner.workers=0"]
+    overrides += ["runner.total_steps=200", "runner.eval_episodes=0", "agent.batch_size=4"]
+    overrides += ["buffer.rollout_steps=8", "agent.epsilon.start=0.3", "runner.warmup_steps=110"]
+    result = run(*overrides, "run_dir=unbroken")
+    assert (result["updates"] >= 10, result["guards"]) == (True, {})
+    with signal_at(150, signal.SIGTERM), pytest.raises(Interrupted):
+        run(*overrides, "run_dir=run")
+    assert run("resume=run")["exact"]
+    assert_same_run("run", "unbroken")
+
+
+def test_pqn_has_no_target_network_and_two_passes_over_each_rollout():
+    sizes = ["runner.num_envs=4", "buffer.rollout_steps=8", "agent.steps_per_update=4"]
+    result = run(
+        "env=cartpole", "agent=pqn", *SMALL, *sizes, "runner.warmup_steps=0", "run_dir=run"
+    )
+    assert result["updates"] == 600 // 32 * (2 * 32 // 8)
+    assert "target" not in checkpoint_state("run")["agent"]["networks"]
+
+
+@pytest.mark.parametrize(("noisy", "epsilon"), [(True, 0), (False, 0.05)])
+def test_rainbow_without_noise_explores_by_epsilon(noisy, epsilon):
+    run("env=cartpole", "agent=rainbow", *SMALL, f"agent.network.noisy={noisy}", "run_dir=run")
+    assert scalars("run")["Exploration/Epsilon"][-1][1] == pytest.approx(epsilon)
+
+
+def test_munchausen_iqn_with_prioritized_replay_is_a_command_line():
+    parts = ["agent=iqn", "agent.target.rule=munchausen", "buffer=prioritized"]
+    assert run("env=cartpole", *parts, *SMALL, "run_dir=run")["guards"] == {}
+    assert len(set(checkpoint_state("run")["replay"]["sampler"]["priorities"])) > 50
+
+
+@pytest.mark.parametrize("name", FAMILY[1:])
+def test_an_env_or_the_short_experiment_keeps_the_algorithm(name):
+    own = ("agent.target.rule", "agent.n_step", "agent.network.head", "buffer.sampling")
+    plain = load_settings([f"agent={name}"])
+    for overlay in ("env=cartpole", "experiment=short", "experiment=atari100k"):
+        assert not set(own) & set(differences(plain, load_settings([f"agent={name}", overlay])))
+
+
+@pytest.mark.parametrize(("suite", "count"), [("atari57", 57), ("atari26", 26), ("Atari-100k", 26)])
+def test_suites(suite, count):
+    games = respell(f"env={suite},pong", sweeping=True).removeprefix("env=").split(",")
+    assert len(games) == len(set(games) & set(single_player_games())) == count

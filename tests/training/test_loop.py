@@ -1,0 +1,250 @@
+"""The real loop against a naive list of whole transitions, and its counts."""
+
+import copy
+from typing import ClassVar
+
+import numpy as np
+import pytest
+import torch
+
+from dqn import learner
+from dqn.agent import Agent
+from dqn.agent.transfer import to_device
+from dqn.envs.game import Outcome
+from dqn.training import checks
+from dqn.types import EnvSpec
+
+from running import (
+    CARTPOLE,
+    atari,
+    checkpoint_state,
+    episodes,
+    run,
+    same_arrays,
+    scalars,
+    summary,
+    toy,
+    weights,
+)
+
+
+class CodedGame:
+    """Its pixels name the env, the episode and the step. It keeps every episode whole."""
+
+    made: ClassVar = []
+
+    def __init__(self, spec, seed, longest):
+        self.spec, self.longest, self.rng = spec, longest, np.random.default_rng(seed)
+        self.number, self.episodes = len(self.made), []
+        self.made.append(self)
+
+    def frame(self):
+        episode, step = len(self.episodes) - 1, len(self.episodes[-1])
+        return np.array([[[self.number + 1, episode // 256], [episode % 256, step]]], np.uint8)
+
+    def reset(self):
+        self.episodes.append([])
+        self.episodes[-1].append((None, Outcome(self.frame(), 0.0)))
+        return self.episodes[-1][0][1]
+
+    def step(self, action):
+        terminated, truncated = self.rng.random(2) < 1 / self.longest
+        reward, life_lost = float(self.rng.integers(-3, 4)), self.rng.random() < 0.15
+        outcome = Outcome(self.frame(), reward, terminated, truncated, life_lost)
+        self.episodes[-1].append((action, outcome))
+        return outcome
+
+    def stack(self, episode, step):
+        frames = [outcome.frame for _, outcome in self.episodes[episode][: step + 1]]
+        padding = frames[0] * (not self.spec.zero_padding)
+        return np.concatenate(([padding] * self.spec.stack + frames)[-self.spec.stack :])
+
+    def transition(self, episode, start, n, gamma, clip, lives):
+        total = 0.0
+        for k in range(n):
+            outcome = self.episodes[episode][start + 1 + k][1]
+            total += gamma**k * (np.sign(outcome.reward) if clip else outcome.reward)
+            terminated = outcome.terminated or (lives and outcome.life_lost)
+            if terminated or outcome.truncated:
+                break
+        return {
+            "states": self.stack(episode, start),
+            "actions": self.episodes[episode][start + 1][0],
+            "rewards": total,
+            "next_states": self.stack(episode, start + k + 1),
+            "terminated": terminated,
+            "truncated": outcome.truncated,
+            "discounts": 0 if terminated else gamma ** (k + 1),
+        }
+
+    def bookmark(self):
+        return {}
+
+    def close(self):
+        pass
+
+
+def play_coded_games(monkeypatch, spec, longest):
+    monkeypatch.setattr(CodedGame, "made", [])
+    monkeypatch.setattr(checks, "describe_env", lambda *_: spec)
+    monkeypatch.setattr(
+        "dqn.training.envs.make_game", lambda env, _, seed: CodedGame(spec, seed, longest)
+    )
+
+
+def decode(observation):
+    (env, high), (low, step) = observation[-1].tolist()
+    return CodedGame.made[env - 1], high * 256 + low, step
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_batch_equals_a_naive_reference(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    envs, n, stack, capacity, longest = (
+        int(rng.choice(values))
+        for values in ([1, 3, 8], [1, 3, 7], [1, 2, 4], [8, 13, 50], [2, 9, 30])
+    )
+    zeros, clip, lives, prioritized = (rng.random(4) < 0.5).tolist()
+    spec = EnvSpec((1, 2, 2), "uint8", stack, ("a", "b", "c"), zeros)
+    play_coded_games(monkeypatch, spec, longest)
+    update, act, seen = Agent.update, Agent.act, set()
+    drawn = []
+    monkeypatch.setattr(learner, "to_device", lambda b, d: drawn.append(b) or to_device(b, d))
+
+    def checked_update(agent, tensors, step):
+        batch = drawn.pop()
+        for name, tensor in tensors._asdict().items():
+            np.testing.assert_array_equal(tensor, getattr(batch, name), name)
+        for row, state in enumerate(batch.states):
+            game, episode, start = decode(state)
+            seen.add((game.number, episode, start))
+            for name, value in game.transition(episode, start, n, 0.5, clip, lives).items():
+                np.testing.assert_array_equal(getattr(batch, name)[row], value, name)
+        return update(agent, tensors, step)
+
+    def checked_act(agent, observations, epsilon):
+        for game, observation in zip(CodedGame.made, observations, strict=True):
+            latest = game.stack(len(game.episodes) - 1, len(game.episodes[-1]) - 1)
+            np.testing.assert_array_equal(observation, latest)
+        return act(agent, observations, epsilon)
+
+    monkeypatch.setattr(Agent, "update", checked_update)
+    monkeypatch.setattr(Agent, "act", checked_act)
+    run(
+        *CARTPOLE,
+        "run_dir=run",
+        "runner.eval_episodes=0",
+        "agent.gamma=0.5",
+        "agent.steps_per_update=2",
+        f"runner.num_envs={envs}",
+        f"agent.n_step={n}",
+        f"buffer.capacity={capacity}",
+        "buffer.compress=false",
+        f"buffer={'prioritized' if prioritized else 'uniform'}",
+        f"preprocessing.clip_rewards={clip}",
+        f"preprocessing.life_loss_terminal={lives}",
+    )
+    assert len(seen) > 300
+    played = [e for game in CodedGame.made for e in game.episodes[:-1]]
+    expected = [(sum(o.reward for _, o in e), len(e) - 1, not e[-1][1].terminated) for e in played]
+    logged = [(float(r["score"]), int(r["length"]), r["truncated"] == "1") for r in episodes("run")]
+    assert sorted(logged) == sorted(expected)
+
+
+@pytest.mark.parametrize("envs", [1, 3, 8])
+def test_the_env_count_changes_no_ratio(envs):
+    periods = ["agent.target.period_steps=501", "agent.steps_per_update=4"]
+    budget = ["runner.total_steps=2400", "runner.iteration_steps=480", "runner.warmup_steps=120"]
+    result = run(*CARTPOLE, *periods, *budget, f"runner.num_envs={envs}", "run_dir=run")
+    assert (result["steps"], result["updates"]) == (2400, 570)
+    assert checkpoint_state("run")["agent"]["target_syncs"] == 4
+    assert [r["step"] for r in episodes("run") if r["phase"] == "eval"] == [
+        str(step) for step in range(480, 2401, 480)
+    ]
+
+
+def test_epsilon_waits_for_the_warm_up_and_falls_in_a_line():
+    run(*CARTPOLE, "agent.epsilon.start=0.7", "agent.epsilon.end=0.1", "run_dir=run")
+    epsilon = dict(scalars("run")["Exploration/Epsilon"])
+    assert [epsilon[s] for s in (50, 100, 250, 400, 600)] == pytest.approx([1, 0.7, 0.4, 0.1, 0.1])
+    assert scalars("run")["Loss"][0][0] == 150
+
+
+def test_only_the_seed_decides_the_weights():
+    threads = torch.get_num_threads()
+    run(*atari("breakout"), "run_dir=first", "runner.workers=0")
+    others = ["runner.eval_episodes=0", "runner.iteration_steps=70", "buffer.compress=false"]
+    run(*atari("breakout"), "run_dir=again", "runner.workers=2", *others)
+    run(*atari("breakout"), "run_dir=other", "runner.eval_episodes=0", "seed=1")
+    assert same_arrays(weights("first"), weights("again"))
+    assert not same_arrays(weights("first"), weights("other"))
+    run(*CARTPOLE, f"runner.threads={threads + 1}")
+    assert torch.get_num_threads() == threads
+
+
+def test_no_finished_game_gives_no_average():
+    run(*toy("Toy", length=10_000), "runner.eval_episodes=0", "run_dir=run")
+    curves = scalars("run")
+    assert curves["Train/NumEpisodes"] == [(0, 0), (1, 0), (2, 0)]
+    assert not {"Train/AverageReturns", "Eval/AverageReturns"} & curves.keys()
+    assert (summary("run")["train_score"], summary("run")["best_score"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        toy("Toy", image=True),
+        [*toy("Toy", image=True), "preprocessing.grayscale=false", "preprocessing.size=42"],
+        [*CARTPOLE[1:], "env=gym", "env.id=FrozenLake-v1", "+env.kwargs.is_slippery=false"],
+        [*CARTPOLE[1:], "env=gym", "env.id=Blackjack-v1", "agent=fast"],
+    ],
+)
+def test_other_gymnasium_envs_train(overrides):
+    result = run(*overrides, "runner.total_steps=200")
+    assert (result["status"], result["updates"], result["guards"]) == ("finished", 12, {})
+
+
+def test_cartpole_is_learned():
+    result = run("env=cartpole", "device=cpu", "runner.total_steps=20000")
+    assert result["best_score"] >= 475  # Gymnasium's threshold; random play gets 22
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lambda_returns_equal_the_weighted_sum_of_n_step_returns(seed, monkeypatch):
+    envs, length, lives, trace = [1, 3, 8, 2][seed], 12, bool(seed % 2), 0.6
+    spec = EnvSpec((1, 2, 2), "uint8", 2, ("a", "b", "c"))
+    play_coded_games(monkeypatch, spec, longest=9)
+    update, seen, values = Agent.update, [], []
+    monkeypatch.setattr(Agent, "act", lambda _, states, e: np.arange(len(states)) % 3)
+
+    def learn(self, *steps):  # the envs have not taken the step that is under way
+        values[:] = [copy.deepcopy(self._agent.online)]
+        original(self, *steps)
+
+    def checked_update(agent, batch, step):
+        for state, found in zip(batch.states.numpy(), batch.rewards, strict=True):
+            game, episode, start = decode(state)
+            seen.append((game.number, episode, start))
+            longest = len(game.episodes[episode]) - 1 - start
+            returns = []
+            for n in range(1, longest + 1):
+                window = game.transition(episode, start, n, 0.5, False, lives)
+                value = values[0].q_values(window["next_states"][None]).max()
+                returns.append(window["rewards"] + window["discounts"] * value)
+            shares = [(1 - trace) * trace**n for n in range(longest - 1)] + [trace ** (longest - 1)]
+            assert found.item() == pytest.approx(np.dot(shares, returns), abs=1e-5)
+        assert not batch.discounts.any()
+        return update(agent, batch, step)
+
+    original = learner.RolloutLearner.learn
+    monkeypatch.setattr(learner.RolloutLearner, "learn", learn)
+    monkeypatch.setattr(Agent, "update", checked_update)
+    run(
+        *CARTPOLE,
+        *("agent=pqn", "runner.eval_episodes=0", "agent.gamma=0.5", "agent.batch_size=4"),
+        *(f"runner.num_envs={envs}", f"buffer.rollout_steps={length}", "agent.steps_per_update=4"),
+        *(f"buffer.trace_lambda={trace}", f"agent.life_loss_terminal={lives}"),
+        *("preprocessing.clip_rewards=false", "agent.network.normalize_input=false"),
+        "buffer.compress=false",
+    )
+    assert len(seen) == len(set(seen)) > 350  # one pass: each step once
