@@ -1,27 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ARGS ?= env=pong agent=fast preprocessing=nature runner.max_minutes=5
+ARGS ?= env=pong agent=fast preprocessing=nature runner.total_steps=400_000
 # Hydra's and the shell's own $ in ARGS are not make's to expand.
 unexport ARGS
 # Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-slow bench gpu lint format setup
+.PHONY: train test test-slow bench gpu lint format docs keys setup
 
-train: setup
+train: .venv/.train
 	$(BIN)/python train.py $(value ARGS)
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
-test-slow: setup
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[ray]'
+test-slow: setup .venv/.ray
 	$(BIN)/pytest -q -n 2 -m slow
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
 BENCHMARKS := startup envs contention guards throughput arithmetic scaling checkpoint parallel report family scores replay_memory
 
-bench: .venv/.bench
+bench: setup .venv/.bench
 	@missed=; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed="$$missed $$name"; \
 	done; test -z "$$missed" || { echo "Missed or failed:$$missed"; exit 1; }
@@ -40,14 +39,25 @@ format: setup
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-setup: .venv/.installed
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
 
-.venv/.installed: pyproject.toml constraints.txt
+keys: .venv/.train
+	$(BIN)/python -m dqn.settings.reference docs/keys.md
+
+setup: .venv/.dev
+
+# Each target installs only what it needs. A stamp file in .venv records that this has been done.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e
+
+$(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("This needs Python 3.11 to 3.13. Name one, as in: make PYTHON=python3.12")'
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	$(PYTHON) -m venv .venv
+
+.venv/.train: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
 	touch $@
 
-.venv/.bench: .venv/.installed
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[bench]'
-	touch $@
+.venv/.dev .venv/.docs .venv/.ray .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@ .venv/.train
