@@ -1,6 +1,7 @@
 """The networks, their optimiser, and how they follow each other."""
 
 import copy
+import math
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -14,11 +15,22 @@ from dqn.agent.optimizer import Optimizer
 from dqn.agent.targets import build_rule
 from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.agent.update import Update, UpdateResult
+from dqn.errors import DqnError
 from dqn.networks import QNetwork, Use
+from dqn.replay import ReplayBuffer
+from dqn.replay.rollout import Rollout, RolloutBatch
 from dqn.schedules import Stream, Ticker, derive_seed, linear, scheduled
 from dqn.settings import AgentSettings
 from dqn.support.devices import seeded
 from dqn.types import Array, Batch, State
+
+NORMALIZER_SAMPLES = 1_000
+
+
+def normalizer_samples(replay: ReplayBuffer) -> Array:
+    """Returns evenly spaced observations from the replay, to fit the input normaliser to."""
+    slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
+    return replay.gather(slots).states
 
 
 class Agent:
@@ -75,6 +87,8 @@ class Agent:
 
     def update(self, batch: Batch | DeviceBatch, step: int = 0) -> UpdateResult:
         """One gradient step, left out if a target, the loss or the gradient is not finite."""
+        if self.target is None:
+            batch = self._with_whole_returns(batch)
         tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
         if self._has_modes:
             self.online.train()
@@ -84,6 +98,31 @@ class Agent:
             self.online.eval()
         self._follow_online(skip)
         return result
+
+    def _with_whole_returns(self, batch: Batch | DeviceBatch) -> Batch | DeviceBatch:
+        """Without a target network nothing bootstraps, so the rewards must be whole returns."""
+        if isinstance(batch, RolloutBatch) and batch.rollout:
+            return batch.rollout.with_returns(batch, self._returns_of(batch.rollout))
+        # Reading a tensor that is on a GPU would make the host wait.
+        on_host = isinstance(batch, Batch) or batch.discounts.is_cpu
+        if on_host and batch.discounts.any():
+            raise DqnError(
+                "This agent learns from a rollout's lambda-returns, and this batch holds plain "
+                "transitions. Pass it replay.sample(n) unchanged, with the replay from "
+                "api.make_replay and the same settings, or a batch whose rewards are whole "
+                "returns and whose discounts are 0."
+            )
+        return batch
+
+    def _returns_of(self, rollout: Rollout) -> Array:
+        """As in training, the weights before a rollout's first update give all of its returns."""
+        if self not in rollout.returns_by_agent:
+            if self.online.scaler.needs_fit:
+                self.fit_normalizer(normalizer_samples(rollout.ring))
+            rollout.returns_by_agent[self] = rollout.returns(
+                lambda states: self.online.q_values(states).max(axis=1), self.settings.batch_size
+            )
+        return rollout.returns_by_agent[self]
 
     def _own_noise(self) -> AbstractContextManager[None]:
         return seeded(self.device, int(self._noise_seeds.integers(2**63)))

@@ -79,6 +79,21 @@ class Guards:
                     self._largest_return,
                 )
 
+    def record_narrow_support(
+        self, low: float, high: float, wider: dict[str, float], steps: int
+    ) -> None:
+        """Counts a check that found C51's targets outside its support. Only the first warns."""
+        self.counts["Support"] += 1
+        if self.counts["Support"] == 1:
+            logger.warning(
+                "At step %d, returns lie outside C51's support of %g to %g, so their targets pile "
+                "up on the end atom and the agent cannot tell them apart. Start a new run with %s.",
+                steps,
+                low,
+                high,
+                " ".join(f"agent.network.c51.{end}={value:g}" for end, value in wider.items()),
+            )
+
     def record(self, link: Link, steps: int, evidence: State, env: int | None = None) -> None:
         """Count an event. Raises `GuardError` if the run should stop."""
         place = f"at step {steps}" + ("" if env is None else f" in env {env}")

@@ -6,8 +6,11 @@ import numpy as np
 import torch
 
 from dqn.agent import Agent, UpdateResult
+from dqn.agent.agent import normalizer_samples as normalizer_samples
+from dqn.agent.c51_support import wider_support
 from dqn.agent.guards import Guards, Link
 from dqn.agent.transfer import DeviceBatch, to_device
+from dqn.networks.heads import CategoricalHead
 from dqn.replay import ReplayBuffer
 from dqn.replay.rollout import rollout_batches
 from dqn.schedules import Ticker, linear
@@ -15,13 +18,9 @@ from dqn.settings import BufferSettings
 from dqn.support.progress import Stopwatch
 from dqn.types import Array, Batch, State
 
-NORMALIZER_SAMPLES = 1_000
+SUPPORT_CHECK_UPDATES = 250
+SUPPORT_CHECK_SAMPLES = 128
 STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
-
-
-def normalizer_samples(replay: ReplayBuffer) -> Array:
-    slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
-    return replay.gather(slots).states
 
 
 class Learner:
@@ -66,6 +65,21 @@ class Learner:
             self._update(steps, *(self._prefetched or self._draw(importance)))
             self._prefetched = self._draw(importance) if buffer.prefetch else None
             self._review_if_due()
+            if self._agent.updates % SUPPORT_CHECK_UPDATES == 0:
+                self._check_support(steps)
+
+    def _check_support(self, steps: int) -> None:
+        """Tells the guards if C51's targets leave its support. It draws no random numbers."""
+        network, replay = self._agent.target, self._replay
+        if network is None or not isinstance(network.head, CategoricalHead):
+            return
+        count = min(replay.size, SUPPORT_CHECK_SAMPLES)
+        batch = replay.gather(np.linspace(0, replay.size - 1, count, dtype=np.int64))
+        next_values = network.q_values(batch.next_states).max(axis=1)
+        low, high = network.head.support[[0, -1]].tolist()
+        if ends := wider_support(batch.rewards, batch.discounts, next_values, low, high):
+            self._guards.record_narrow_support(low, high, ends, steps)
+        self._watch.lap("learning")
 
     def _fit_normalizer(self) -> None:
         if self._needs_fit and self._agent.online.scaler.needs_fit:

@@ -105,8 +105,7 @@ class ReplayBuffer:
 
     def sample(self, count: int, importance: float = 1.0) -> Batch:
         """Draw a batch. `importance` is the exponent of prioritized sampling's correction."""
-        if count > self.size:
-            raise ValueError(f"Cannot draw {count} transitions from the {self.size} stored.")
+        self._require(count)
         return self.gather(*self.sampler.draw(self.size, count, importance))
 
     def gather(self, slots: Array, weights: Array | None = None) -> Batch:
@@ -161,6 +160,10 @@ class ReplayBuffer:
     def load_state_dict(self, state: State) -> None:
         self._latest, self._open = state["latest"].copy(), state["open"].copy()
         self.sampler.load_state_dict(state["sampler"])
+
+    def _require(self, count: int) -> None:
+        if count > self.size:
+            raise ValueError(f"Cannot draw {count} transitions from the {self.size} stored.")
 
     def _store_start(self, envs: Array, frames: Array) -> None:
         none = dict.fromkeys(("action", "reward", "terms", "life_lost"), np.zeros(len(envs)))

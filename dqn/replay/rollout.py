@@ -1,10 +1,13 @@
 """The latest steps of every env, as Q(lambda) returns (Peng and Williams, 1996)."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from dqn.errors import DqnError
 from dqn.replay.buffer import ReplayBuffer
 from dqn.types import Array, Batch
 
@@ -12,7 +15,11 @@ from dqn.types import Array, Batch
 def lambda_returns(
     rewards: Array, discounts: Array, next_values: Array, successors: Array, trace: float
 ) -> Array:
-    """`successors` holds the later row that goes on from each row, or -1 if there is none."""
+    """G = r + discount * ((1 - lambda) * max_a Q(s', a) + lambda * G'), as in PQN.
+
+    Every array has the shape (steps,), and `trace` is lambda. `successors` holds the later row
+    that continues each row. Where it is -1, max_a Q(s', a) takes the place of G'.
+    """
     returns = np.zeros(len(rewards))
     for row in reversed(range(len(rewards))):
         value = float(next_values[row])
@@ -22,26 +29,80 @@ def lambda_returns(
     return returns
 
 
+class Rollout:
+    """The one-step transitions that a ring holds now, drawn in shuffled passes."""
+
+    def __init__(self, ring: ReplayBuffer, trace: float) -> None:
+        self.ring = ring
+        self._trace = trace
+        self._slots = ring.order()
+        self._first_id, self._end_id = ring.windows.first, ring.windows.end
+        self._undrawn = np.zeros(0, np.int64)
+        self.returns_by_agent: WeakKeyDictionary[object, Array] = WeakKeyDictionary()
+
+    @property
+    def is_current(self) -> bool:
+        return self.ring.windows.end == self._end_id
+
+    def draw(self, count: int) -> Batch:
+        """Gives the next batch of this pass. A new pass starts when too few steps are left."""
+        if len(self._undrawn) < count:
+            self._undrawn, _ = self.ring.sampler.draw(len(self._slots), len(self._slots), 0.0)
+        rows, self._undrawn = self._undrawn[:count], self._undrawn[count:]
+        return self.ring.gather(self._slots[rows])
+
+    def returns(self, best_values: Callable[[Array], Array], batch_size: int) -> Array:
+        """Computes each step's lambda-return, oldest first. `best_values` is max_a Q(s, a)."""
+        if not self.is_current:
+            raise DqnError(
+                "This batch is from a rollout that newer steps have replaced, so its "
+                "lambda-returns cannot be computed. Sample again after collecting."
+            )
+        columns = []
+        for start in range(0, len(self._slots), batch_size):
+            batch = self.ring.gather(self._slots[start : start + batch_size])
+            columns.append((batch.rewards, batch.discounts, best_values(batch.next_states)))
+        rewards, discounts, values = map(np.concatenate, zip(*columns, strict=True))
+        successors = self.ring.successors()
+        with np.errstate(over="ignore", invalid="ignore"):  # the guard on targets reports these
+            return lambda_returns(rewards, discounts, values, successors, self._trace).astype("f4")
+
+    def with_returns(self, batch: Batch, returns: Array) -> Batch:
+        """Puts the returns in `rewards`, and zeroes `discounts` as nothing is left to bootstrap."""
+        rows = batch.ids - self._first_id
+        return replace(batch, rewards=returns[rows], discounts=np.zeros_like(batch.discounts))
+
+
 def rollout_batches(
     ring: ReplayBuffer, best_values: Callable[[Array], Array], trace: float, batch_size: int
 ) -> Iterator[Batch]:
-    """Shuffled passes without end over a ring of one-step windows.
-
-    The returns are worked out once, before the first batch. They stand in `rewards`, with
-    `discounts` at 0, as nothing is left to bootstrap.
-    """
-    slots = ring.order()
-    rewards, discounts, values = [], [], []
-    for start in range(0, len(slots), batch_size):
-        batch = ring.gather(slots[start : start + batch_size])
-        rewards.append(batch.rewards)
-        discounts.append(batch.discounts)
-        values.append(best_values(batch.next_states))
-    reward, discount, value = (np.concatenate(column) for column in (rewards, discounts, values))
-    with np.errstate(over="ignore", invalid="ignore"):  # the guard on targets meets these
-        returns = lambda_returns(reward, discount, value, ring.successors(), trace).astype("f4")
+    """Yields batches without end. Their returns are computed once, before the first batch."""
+    rollout = Rollout(ring, trace)
+    returns = rollout.returns(best_values, batch_size)
     while True:
-        shuffled, _ = ring.sampler.draw(len(slots), len(slots), 0.0)
-        for rows in shuffled[: len(slots) - len(slots) % batch_size].reshape(-1, batch_size):
-            batch = ring.gather(slots[rows])
-            yield replace(batch, rewards=returns[rows], discounts=np.zeros_like(batch.discounts))
+        yield rollout.with_returns(rollout.draw(batch_size), returns)
+
+
+@dataclass(frozen=True)
+class RolloutBatch(Batch):
+    """One-step transitions that know their rollout, so that an agent can compute their returns."""
+
+    # `dataclasses.replace` drops this, so a batch with edited rewards never gets the old returns.
+    rollout: Rollout | None = field(default=None, init=False, repr=False, compare=False)
+
+
+class RolloutBuffer(ReplayBuffer):
+    """A ring whose `sample` draws the batches that training would draw from this rollout."""
+
+    def __init__(self, *arguments: Any, trace_lambda: float, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._trace_lambda = trace_lambda
+        self._rollout = Rollout(self, trace_lambda)
+
+    def sample(self, count: int, importance: float = 1.0) -> Batch:
+        self._require(count)
+        if not self._rollout.is_current:
+            self._rollout = Rollout(self, self._trace_lambda)
+        batch = RolloutBatch(**vars(self._rollout.draw(count)))
+        object.__setattr__(batch, "rollout", self._rollout)
+        return batch
