@@ -1,6 +1,6 @@
 """The trainer from a notebook or a program. Settings are the command line's own overrides.
 
-Nothing here keeps state between calls, so a cell can be run again.
+A call depends on nothing but its arguments, so a notebook's cell can be run again.
 """
 
 import math
@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from dqn.agent import Agent
-from dqn.agent.learner import normalizer_samples
+from dqn.agent.agent import normalizer_samples
 from dqn.config.load import load_settings
 from dqn.envs import VectorEnv, make_game
 from dqn.errors import ConfigError
 from dqn.evaluation.evaluator import game_seed
 from dqn.networks import QNetwork
 from dqn.replay import ReplayBuffer
+from dqn.replay.rollout import RolloutBuffer
 from dqn.runs.episodes import read_episodes
 from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy, find_policy, open_policy
@@ -116,7 +118,22 @@ def make_envs(settings: Settings, workers: int = 0) -> VectorEnv:
 
 
 def make_replay(settings: Settings) -> ReplayBuffer:
-    return build_replay(settings, _spec(settings))
+    """Returns an empty replay, whose `sample` gives what these settings' agent learns from."""
+    spec = _spec(settings)
+    replay = build_replay(settings, spec)
+    if settings.buffer.sampling != "rollout":
+        return replay
+    return RolloutBuffer(
+        spec,
+        replay.capacity,
+        replay.sampler,
+        num_envs=settings.runner.num_envs,
+        gamma=settings.agent.gamma,
+        clip_rewards=settings.preprocessing.clip_rewards,
+        life_loss_terminal=settings.life_loss_terminal,
+        compress=settings.buffer.compress,
+        trace_lambda=settings.buffer.trace_lambda,
+    )
 
 
 def make_agent(settings: Settings, replay: ReplayBuffer | None = None) -> Agent:
@@ -134,6 +151,20 @@ def make_agent(settings: Settings, replay: ReplayBuffer | None = None) -> Agent:
     return agent
 
 
+@dataclass(frozen=True)
+class _Bookmark:
+    """Where `collect` stopped filling a replay."""
+
+    stacks: Array  # the envs replace this array whenever they move, so its identity marks a place
+    frames_stored: int
+    seed: int
+    rng: np.random.Generator
+    steps_ahead: int  # played beyond those asked for, because all envs step together
+
+
+_bookmarks: WeakKeyDictionary[ReplayBuffer, _Bookmark] = WeakKeyDictionary()
+
+
 def collect(
     envs: VectorEnv,
     replay: ReplayBuffer,
@@ -142,26 +173,40 @@ def collect(
     epsilon: float = 0.05,
     seed: int = 0,
 ) -> list[Episode]:
-    """Play `steps` into `replay`, at random or with `agent`. Returns the games that ended.
+    """Plays `steps` into `replay`, at random or with `agent`. Returns the episodes that ended.
 
-    The replay begins anew from where the envs stand, so they may have moved since the last call.
-    Reward terms are training's alone, and are not added.
+    Many small calls fill the replay exactly as one large call does. All envs step together, so a
+    call may play a few steps too many, which count towards the next call. If these are other
+    envs, or they have moved since the last call, the stored episodes are first cut off as
+    truncated. Reward terms are not added, as only training applies them.
     """
     if (len(replay.unfinished), replay.frames.spec) != (envs.num_envs, envs.spec):
         raise ConfigError(
             "These envs and this replay are for different settings. Make both from the same."
         )
-    replay.start(envs.stacks)
-    rng, games = np.random.default_rng([seed, replay.windows.end]), []
-    for _ in range(math.ceil(steps / envs.num_envs)):
+    last = _bookmarks.pop(replay, None)
+    if last and last.stacks is envs.stacks and last.frames_stored == replay.frames.end:
+        steps -= last.steps_ahead
+    else:
+        last = None
+        replay.start(envs.stacks)
+    rng = (
+        last.rng
+        if last and last.seed == seed
+        else np.random.default_rng([seed, replay.windows.end])
+    )
+    vector_steps, episodes = max(0, math.ceil(steps / envs.num_envs)), []
+    for _ in range(vector_steps):
         if agent:
             actions = agent.act(envs.observations, epsilon)
         else:
             actions = rng.integers(envs.spec.num_actions, size=envs.num_envs)
         step = envs.step(actions)
         replay.add(actions, step)
-        games += step.episodes
-    return games
+        episodes += step.episodes
+    steps_ahead = (vector_steps * envs.num_envs - steps) % envs.num_envs
+    _bookmarks[replay] = _Bookmark(envs.stacks, replay.frames.end, seed, rng, steps_ahead)
+    return episodes
 
 
 def train(*overrides: str | Settings) -> Run:

@@ -1,7 +1,9 @@
+import copy
 import logging
 import os
 import signal
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import hydra
@@ -14,9 +16,11 @@ from hydra.core.global_hydra import GlobalHydra
 from nbclient import NotebookClient
 
 from dqn import api
-from dqn.errors import ConfigError
+from dqn.agent import Agent
+from dqn.agent.transfer import to_device
+from dqn.errors import ConfigError, DqnError
 
-from running import CARTPOLE, ROOT, atari, signal_at, summary
+from running import CARTPOLE, ROOT, SMALL, atari, same_arrays, signal_at, summary
 
 
 def process_state():
@@ -83,6 +87,113 @@ def test_collecting_again_joins_no_steps_that_were_apart():
     batch = replay.gather(replay.order())
     assert batch.truncated.tolist() == [False, False, True, True, False]
     assert np.array_equal(batch.states[4], batch.states[0])
+
+
+@pytest.mark.parametrize("move", ["step", "reset", "collect elsewhere", "add to the replay"])
+def test_collecting_after_a_move_cuts_the_episode_off(move):
+    settings = api.configure(*CARTPOLE, "agent.n_step=3", "runner.num_envs=1")
+    envs, replay, action = api.make_envs(settings), api.make_replay(settings), np.array([0])
+    api.collect(envs, replay, 2)
+    {
+        "step": lambda: envs.step(action),
+        "reset": envs.reset,
+        "collect elsewhere": lambda: api.collect(envs, api.make_replay(settings), 1),
+        "add to the replay": lambda: replay.add(action, api.make_envs(settings).step(action)),
+    }[move]()
+    observations = envs.observations
+    api.collect(envs, replay, 3)
+    batch = replay.gather(replay.order())
+    assert batch.truncated[-3:].tolist() == [True, True, False]
+    assert np.array_equal(batch.states[-1:], observations)
+
+
+@pytest.mark.parametrize("with_agent", [False, True], ids=["random", "agent"])
+@pytest.mark.parametrize(
+    "overrides", [[*CARTPOLE, "agent.n_step=3"], [*CARTPOLE, "agent=pqn"], atari("breakout")]
+)
+def test_many_small_collections_equal_one_large_one(overrides, with_agent):
+    settings = api.configure(*overrides)
+
+    def collected(*calls):
+        envs, replay = api.make_envs(settings), api.make_replay(settings)
+        agent = api.make_agent(settings) if with_agent else None
+        episodes = [e for steps in calls for e in api.collect(envs, replay, steps, agent, 0.5, 7)]
+        return vars(replay.gather(replay.order())), replay.frames.end, episodes
+
+    # There are two envs, so an odd count is no whole number of vector steps.
+    (small, *small_rest), (large, *large_rest) = collected(*[2, 1, 1, 0, 3, 5] * 8), collected(96)
+    assert same_arrays(small, large)
+    assert small_rest == large_rest
+
+
+def test_another_seed_gives_other_random_play():
+    settings = api.configure(*CARTPOLE, "agent.n_step=1")
+
+    def actions(second_seed):
+        envs, replay = api.make_envs(settings), api.make_replay(settings)
+        api.collect(envs, replay, 20)
+        api.collect(envs, replay, 40, seed=second_seed)
+        return replay.gather(replay.order()).actions.tolist()
+
+    assert actions(0) != actions(1)
+
+
+@pytest.mark.parametrize("env", ["cartpole", "breakout"])
+def test_pqn_makes_the_updates_of_the_real_loop(env, monkeypatch):
+    """Two rollouts of 80 steps, each gone through twice in batches of 32, which leaves a rest."""
+    overrides = [
+        f"env={env}",
+        "agent=pqn",
+        *SMALL,
+        "runner.warmup_steps=0",
+        "runner.total_steps=162",
+    ]
+    overrides += ["buffer.rollout_steps=40", "agent.batch_size=32", "agent.steps_per_update=20"]
+    overrides += ["agent.gamma=0.9", "buffer.trace_lambda=0.8", "runner.eval_episodes=0"]
+    overrides += ["agent.network.encoder=small", "runner.workers=0"]
+    settings = api.configure(*overrides)
+    actions, updates, act, update = [], [], Agent.act, Agent.update
+
+    def recording_update(agent, batch, step):
+        result = update(agent, batch, step)
+        updates.append((step, result.loss.item(), copy.deepcopy(agent.online.weights())))
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Agent, "act", lambda *given: actions.append(act(*given)) or actions[-1])
+        patch.setattr(Agent, "update", recording_update)
+        api.train(settings)
+    # The loop learns while the envs step, so its first rollout lacks the last vector step.
+    assert [step for step, _, _ in updates] == [78] * 4 + [158] * 4
+
+    envs, replay = api.make_envs(settings), api.make_replay(settings)
+    agent = api.make_agent(settings)
+    agent.act = lambda *_: actions.pop(0)
+    for step, loss, weights in updates:
+        api.collect(envs, replay, step - replay.windows.end, agent)
+        assert agent.update(replay.sample(32), step).loss.item() == loss
+        assert same_arrays(agent.online.weights(), weights)
+
+
+def test_pqn_refuses_a_batch_whose_returns_it_cannot_know():
+    settings = api.configure(*CARTPOLE, "agent=pqn")
+    envs, replay = api.make_envs(settings), api.make_replay(settings)
+    api.collect(envs, replay, 64)
+    agent, batch = api.make_agent(settings, replay), replay.sample(8)
+    edited = replace(batch, rewards=2 * batch.rewards)
+    for plain in (replay.gather(replay.order()), edited, to_device(batch, agent.device)):
+        with pytest.raises(DqnError, match="holds plain transitions"):
+            agent.update(plain)
+    api.collect(envs, replay, 2)
+    with pytest.raises(DqnError, match="Sample again"):
+        agent.update(batch)
+    with pytest.raises(ValueError, match="Cannot draw 65"):
+        replay.sample(65)
+    assert agent.updates == 0
+
+    taken = agent.online.q_values(batch.states)[np.arange(8), batch.actions]
+    result = agent.update(replace(edited, discounts=0 * batch.discounts))
+    np.testing.assert_allclose(result.td_errors, edited.rewards - taken, atol=1e-6)
 
 
 def test_an_interrupt_saves_and_is_a_keyboard_interrupt():
