@@ -1,4 +1,4 @@
-"""The trainer from a notebook or a program. Settings are the command line's own overrides.
+"""The trainer from a notebook or a program. It takes the command line's overrides.
 
 A call depends on nothing but its arguments, so a notebook's cell can be run again.
 """
@@ -68,7 +68,7 @@ class LoadedPolicy:
         self._stored = stored
 
     def q_values(self, observations: Array) -> Array:
-        """A column for each of `spec.action_names`."""
+        """Returns the Q-values, with a column for each of `spec.action_names`."""
         given, spec = np.asarray(observations), self.spec
         single = given.shape == spec.observation_shape
         if (not single and given.shape[1:] != spec.observation_shape) or (
@@ -84,19 +84,19 @@ class LoadedPolicy:
         return values[0] if single else values
 
     def act(self, observations: Array) -> Array:
-        """The greedy action for each observation."""
+        """Returns the greedy action for each observation."""
         return np.asarray(self.q_values(observations).argmax(-1))
 
     def make_envs(self, count: int = 1, seed: int = 0) -> VectorEnv:
-        """Its own game and preprocessing, reset."""
+        """Returns envs that are reset, with the preprocessing that the policy was trained on."""
         make = partial(make_game, self._stored.env, self._stored.preprocessing)
-        envs = VectorEnv(make, self.spec, [game_seed(seed, game) for game in range(count)])
+        envs = VectorEnv(make, self.spec, [game_seed(seed, index) for index in range(count)])
         envs.reset()
         return envs
 
 
 def configure(*overrides: str, config_dir: str | None = None) -> Settings:
-    """What `dqn train OVERRIDES` would run with. One string may hold several."""
+    """Returns the settings of `dqn train OVERRIDES`. One string may hold several overrides."""
     if not all(isinstance(override, str) for override in overrides):
         raise ConfigError('Overrides are strings, as in configure("env=pong", "seed=1").')
     if len(overrides) == 1 and all("=" in word for word in overrides[0].split()):
@@ -105,13 +105,13 @@ def configure(*overrides: str, config_dir: str | None = None) -> Settings:
 
 
 def frame_stages(settings: Settings) -> Stages | None:
-    """One screen at each stage of preprocessing. None for an env that shows vectors."""
+    """Returns one screen at each stage of preprocessing, or None if the env shows vectors."""
     _spec(settings)
     return watch_stages(settings.env, settings.preprocessing, settings.seed)
 
 
 def make_envs(settings: Settings, workers: int = 0) -> VectorEnv:
-    """`runner.num_envs` envs, reset. With `workers`, close them or use them in a `with`."""
+    """Returns `runner.num_envs` envs that are reset. With `workers`, close them after use."""
     envs = build_envs(settings, _spec(settings), workers)
     envs.reset()
     return envs
@@ -137,7 +137,7 @@ def make_replay(settings: Settings) -> ReplayBuffer:
 
 
 def make_agent(settings: Settings, replay: ReplayBuffer | None = None) -> Agent:
-    """An agent with `normalize_input` fits that to `replay`, as training does after its warm-up."""
+    """Returns a new agent. Any input normaliser is fitted to `replay`, as after the warm-up."""
     spec = _spec(settings)
     if settings.resume:
         raise ConfigError(
@@ -210,7 +210,7 @@ def collect(
 
 
 def train(*overrides: str | Settings) -> Run:
-    """`dqn train`, from overrides or from settings. Interrupting it saves the run."""
+    """Runs `dqn train` with overrides or with settings. Interrupting it saves the run."""
     if len(overrides) == 1 and isinstance(overrides[0], Settings):
         settings = overrides[0]
     elif all(isinstance(override, str) for override in overrides):
@@ -225,7 +225,7 @@ def train(*overrides: str | Settings) -> Run:
 
 
 def load_policy(source: Run | Path | str, device: str = "cpu", trust: bool = False) -> LoadedPolicy:
-    """From a run, its folder or a policy file. `trust` lets it import the user's code."""
+    """Loads from a run, its folder or a policy file. `trust` lets it import the user's code."""
     path = find_policy(str(source.folder if isinstance(source, Run) else source), "source")
     stored = open_policy(path, trust)
     return LoadedPolicy(stored, stored.build().to(choose_device(device)))

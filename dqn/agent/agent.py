@@ -1,4 +1,4 @@
-"""The networks, their optimiser, and how they follow each other."""
+"""The agent holds the online, target and averaged networks, and the optimiser."""
 
 import copy
 import math
@@ -43,13 +43,13 @@ class Agent:
         compiled: bool = False,
         bootstraps: bool = True,
     ) -> None:
-        """Unless it `bootstraps`, it has no target network, and learns from whole returns."""
+        """With `bootstraps=False` it has no target network, and learns from lambda-returns."""
         self.settings = settings
         self.device = torch.device(device)
         self.online = network.to(self.device)
-        self.target = self._follower() if bootstraps else None
-        self.policy = self._follower() if settings.policy_average_updates > 1 else self.online
-        """What is evaluated and stored: the online network, or a running average of it."""
+        self.target = self._frozen_copy() if bootstraps else None
+        self.policy = self._frozen_copy() if settings.policy_average_updates > 1 else self.online
+        """The network that is evaluated and stored: the online one, or a running average of it."""
         self.optimizer = Optimizer(self.online, settings.optimizer)
         rule = build_rule(settings.target)
         update = Update(self.online, self.target, rule, self.optimizer, settings)
@@ -58,10 +58,10 @@ class Agent:
         self._target_ticker = Ticker(settings.target.period_steps)
         self._rng = np.random.default_rng(seed)
         self._noise_seeds = np.random.default_rng(derive_seed(seed, Stream.NOISE))
-        # The user's own layers may have modes and statistics, as dropout and batch norm do.
-        self._has_modes = bool(settings.network.plugins)
+        # A user's layers may need train mode and keep running statistics, as batch norm does.
+        self._needs_train_mode = bool(settings.network.plugins)
         stored = self.online.state_dict()
-        self._statistics = [
+        self._buffer_names = [
             name
             for name, _ in self.online.named_buffers()
             if name in stored and not name.startswith("scaler.")
@@ -69,7 +69,7 @@ class Agent:
 
     def act(self, observations: Array, epsilon: float) -> Array:
         choose = partial(self.online.greedy_actions, use=Use.EXPLORE)
-        with self._own_noise():
+        with self._seeded_noise():
             return epsilon_greedy(
                 choose, observations, self.online.head.num_actions, epsilon, self._rng
             )
@@ -79,24 +79,32 @@ class Agent:
             network.scaler.fit(observations)
 
     def learning_rate(self, step: int) -> float:
-        own = self.settings.optimizer
+        optimizer = self.settings.optimizer
         decay = scheduled(
-            own.schedule, 1.0, own.final_learning_rate_fraction, own.decay_steps, step
+            optimizer.schedule,
+            1.0,
+            optimizer.final_learning_rate_fraction,
+            optimizer.decay_steps,
+            step,
         )
-        return own.learning_rate * decay * linear(0.0, 1.0, own.ramp_updates, self.updates + 1)
+        return (
+            optimizer.learning_rate
+            * decay
+            * linear(0.0, 1.0, optimizer.ramp_updates, self.updates + 1)
+        )
 
     def update(self, batch: Batch | DeviceBatch, step: int = 0) -> UpdateResult:
-        """One gradient step, left out if a target, the loss or the gradient is not finite."""
+        """Takes a gradient step, unless a target, the loss or the gradient is not finite."""
         if self.target is None:
             batch = self._with_whole_returns(batch)
         tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
-        if self._has_modes:
+        if self._needs_train_mode:
             self.online.train()
-        with self._own_noise():
+        with self._seeded_noise():
             result, skip = self._update(tensors, self.learning_rate(step))
-        if self._has_modes:
+        if self._needs_train_mode:
             self.online.eval()
-        self._follow_online(skip)
+        self._sync_copies(skip)
         return result
 
     def _with_whole_returns(self, batch: Batch | DeviceBatch) -> Batch | DeviceBatch:
@@ -124,19 +132,19 @@ class Agent:
             )
         return rollout.returns_by_agent[self]
 
-    def _own_noise(self) -> AbstractContextManager[None]:
+    def _seeded_noise(self) -> AbstractContextManager[None]:
         return seeded(self.device, int(self._noise_seeds.integers(2**63)))
 
-    def _follower(self) -> QNetwork:
+    def _frozen_copy(self) -> QNetwork:
         return copy.deepcopy(self.online).requires_grad_(False)
 
     @torch.no_grad()
-    def _follow_online(self, skip: Tensor) -> None:
+    def _sync_copies(self, skip: Tensor) -> None:
         settings = self.settings
         self.updates += 1
         self.online.track_spectral_norms()
         if self.target is not None:
-            # Timed by the steps that an update stands for, so the env count cannot shift a copy.
+            # Each update counts as a fixed number of steps, so the env count cannot shift a sync.
             for _ in range(self._target_ticker.advance(settings.steps_per_update)):
                 self._blend(self.target, settings.target.tau, skip)
                 self.target_syncs += 1
@@ -144,33 +152,36 @@ class Agent:
             self._blend(self.policy, 1 / min(self.updates, settings.policy_average_updates), skip)
 
     def _blend(self, network: QNetwork, rate: float, skip: Tensor) -> None:
+        """Moves `network` towards the online network by Polyak averaging. A rate of 1 copies."""
         weight = rate * ~skip
         pairs: list[tuple[Tensor, Tensor]] = [
             *zip(network.parameters(), self.online.parameters(), strict=True),
             *(
                 (network.get_buffer(name), self.online.get_buffer(name))
-                for name in self._statistics
+                for name in self._buffer_names
             ),
         ]
-        for own, online in pairs:
-            whole = rate == 1 or not own.is_floating_point()
-            own.copy_(online) if whole else own.lerp_(online, weight)
+        for tensor, online in pairs:
+            if rate == 1 or not tensor.is_floating_point():
+                tensor.copy_(online)
+            else:
+                tensor.lerp_(online, weight)
         if rate < 1:
             network.track_spectral_norms()
 
     def _networks(self) -> dict[str, QNetwork]:
         others = {"target": self.target, "policy": self.policy}
-        own = {name: n for name, n in others.items() if n is not None and n is not self.online}
-        return {"online": self.online} | own
+        copies = {name: n for name, n in others.items() if n is not None and n is not self.online}
+        return {"online": self.online} | copies
 
     def is_finite(self) -> bool:
-        """Whether all weights and all of the optimiser's state are."""
+        """Returns whether all weights and all of the optimiser's state are finite."""
         parts = [network.weights() for network in self._networks().values()]
         parts += self.optimizer.state_dict().values()
         return all(np.isfinite(array).all() for part in parts for array in part.values())
 
     def load_weights(self, weights: State) -> None:
-        """Put the same weights in every network."""
+        """Puts the same weights in every network."""
         for network in self._networks().values():
             network.load_weights(weights)
 

@@ -10,12 +10,14 @@ from dqn.types import Array
 
 
 def epsilon_at(agent: AgentSettings, step: int, warmup_steps: int) -> float:
-    """Noisy layers take epsilon's place, unless the agent asks for both."""
-    own = agent.epsilon
-    replaced = agent.network.noisy and not own.with_noise
-    if replaced or (own.off_step is not None and step >= own.off_step):
+    """Returns epsilon at `step`. It is 0 with noisy layers, unless `with_noise` asks for both."""
+    epsilon = agent.epsilon
+    replaced = agent.network.noisy and not epsilon.with_noise
+    if replaced or (epsilon.off_step is not None and step >= epsilon.off_step):
         return 0.0
-    return scheduled(own.schedule, own.start, own.end, own.decay_steps, step - warmup_steps)
+    return scheduled(
+        epsilon.schedule, epsilon.start, epsilon.end, epsilon.decay_steps, step - warmup_steps
+    )
 
 
 def epsilon_greedy(
@@ -25,7 +27,7 @@ def epsilon_greedy(
     epsilon: float,
     rng: np.random.Generator,
 ) -> Array:
-    """Each env tosses its own coin. The network runs only if some env needs it."""
+    """Each env explores independently. The network runs only if some env acts greedily."""
     explores = rng.random(len(observations)) < epsilon
     random_actions = rng.integers(num_actions, size=len(observations))
     if explores.all():

@@ -1,4 +1,4 @@
-"""Counts non-finite values on the chain from reward to priority, and stops a run full of them."""
+"""Counts non-finite values, stops a run that has too many, and warns of values out of range."""
 
 import logging
 from collections import Counter, deque
@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 class Link(StrEnum):
+    """A stage at which a non-finite value can appear, in the order that data flows."""
+
     REWARD = "Reward"
     OBSERVATION = "Observation"
     TARGET = "Target"
@@ -54,7 +56,7 @@ class Guards:
                 self.record(link, steps, arrays | {"actions": actions}, env)
 
     def count_evaluation_faults(self, faults: list[VectorStep], steps: int) -> None:
-        """These cannot spoil learning, so they stop a run only in strict mode."""
+        """A fault in evaluation cannot spoil learning, so it stops a run only in strict mode."""
         for step in faults:
             if self._settings.strict:
                 self.check_envs(step, np.zeros(0), steps)
@@ -95,7 +97,7 @@ class Guards:
             )
 
     def record(self, link: Link, steps: int, evidence: State, env: int | None = None) -> None:
-        """Count an event. Raises `GuardError` if the run should stop."""
+        """Counts a non-finite value. Raises `GuardError` if the run should stop."""
         place = f"at step {steps}" + ("" if env is None else f" in env {env}")
         self.counts[link.value] += 1
         if self.counts[link.value] == 1:

@@ -1,4 +1,4 @@
-"""Makes the updates that are due, and looks at what came of them."""
+"""Runs the gradient steps, then updates priorities and metrics."""
 
 import math
 
@@ -24,7 +24,7 @@ STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm
 
 
 class Learner:
-    """Results are read every `review_updates` updates, as reading one makes a GPU wait."""
+    """Reads the results only every `review_updates` updates, because reading waits for a GPU."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Learner:
     ) -> None:
         self._agent = agent
         self._replay = replay
-        self._buffer = buffer
+        self._buffer_settings = buffer
         self._guards = guards
         self._watch = watch
         self._review_updates = review_updates
@@ -49,14 +49,14 @@ class Learner:
         self._prefetched: tuple[Batch, DeviceBatch] | None = None
 
     def is_ready(self, new_steps: int) -> bool:
-        """Whether `learn` has enough data to make an update."""
+        """Returns whether `learn` has enough data to make an update."""
         return self._replay.size >= self._agent.settings.batch_size
 
     def learn(self, steps: int, new_steps: int) -> None:
-        """Make the updates that `new_steps` more steps call for."""
+        """Runs the updates that are due after `new_steps` more env steps."""
         if not self.is_ready(new_steps):
             return
-        buffer = self._buffer
+        buffer = self._buffer_settings
         importance = linear(
             buffer.importance_start, buffer.importance_end, buffer.importance_steps, steps
         )
@@ -87,9 +87,9 @@ class Learner:
         self._needs_fit = False
 
     def _draw(self, importance: float) -> tuple[Batch, DeviceBatch]:
-        return self._send(self._replay.sample(self._agent.settings.batch_size, importance))
+        return self._to_device(self._replay.sample(self._agent.settings.batch_size, importance))
 
-    def _send(self, batch: Batch) -> tuple[Batch, DeviceBatch]:
+    def _to_device(self, batch: Batch) -> tuple[Batch, DeviceBatch]:
         tensors = to_device(batch, self._agent.device)
         self._watch.lap("sampling")
         return batch, tensors
@@ -104,7 +104,7 @@ class Learner:
             self._watch.lap("learning")
 
     def review(self) -> None:
-        """Pass the results so far to the guards, the priorities and the statistics."""
+        """Passes the unread results to the guards, the priorities and the statistics."""
         unreviewed, self._unreviewed = self._unreviewed, []
         for steps, batch, result in unreviewed:
             loss, mean_q, largest_q, largest_target, norm = torch.stack(result[:-1]).tolist()
@@ -128,7 +128,7 @@ class Learner:
             self._guards.record(Link.WEIGHTS, steps, evidence or {})
 
     def take_statistics(self) -> dict[str, float]:
-        """Means over the updates since the last call."""
+        """Returns each statistic's mean over the updates since the last call."""
         self.review()
         sums, count = self._sums.tolist(), self._summed
         self._sums, self._summed = np.zeros(len(STATISTICS)), 0
@@ -143,7 +143,7 @@ class Learner:
         }
 
     def load_state_dict(self, state: State, keep_batch: bool = True) -> None:
-        """Drop a prefetched batch if the replay that it came from is gone."""
+        """`keep_batch=False` drops a prefetched batch, for when its replay has been lost."""
         self._ticker.restore(state["ticker"])
         self._sums, self._summed = state["sums"], state["summed"]
         if state["prefetched"] and keep_batch:
@@ -152,9 +152,9 @@ class Learner:
 
 
 class RolloutLearner(Learner):
-    """Saves up its updates until the ring holds only new steps, and then makes them all."""
+    """Waits until a whole new rollout is stored, and then runs all of its updates, as in PQN."""
 
-    _waited = 0  # steps
+    _waited = 0  # env steps since the last rollout was learned from
 
     def is_ready(self, new_steps: int) -> bool:
         return self._waited + new_steps >= self._replay.capacity and super().is_ready(new_steps)
@@ -166,9 +166,11 @@ class RolloutLearner(Learner):
             return
         due, self._waited = self._ticker.advance(ring.capacity), 0
         self._fit_normalizer()
-        batches = rollout_batches(ring, self._best_values, self._buffer.trace_lambda, batch_size)
+        batches = rollout_batches(
+            ring, self._best_values, self._buffer_settings.trace_lambda, batch_size
+        )
         for _ in range(due):
-            self._update(steps, *self._send(next(batches)))
+            self._update(steps, *self._to_device(next(batches)))
             self._review_if_due()
 
     def _best_values(self, observations: Array) -> Array:

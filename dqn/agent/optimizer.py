@@ -1,4 +1,4 @@
-"""The optimisers, with their state named by parameter so that it can be stored and remapped."""
+"""The optimisers. Their state is keyed by parameter name, so it can be stored and remapped."""
 
 import math
 from collections.abc import Callable
@@ -15,24 +15,27 @@ BETA1, BETA2 = 0.9, 0.999
 RMSPROP_DECAY = 0.95
 
 
-def _unbiased(beta: float, steps: Tensor) -> Tensor:
-    """1 - beta ** steps, which float32 could not get from that form."""
+def _bias_correction(beta: float, steps: Tensor) -> Tensor:
+    """Adam's bias correction, 1 - beta ** steps, in a form that stays accurate in float32."""
     return -torch.expm1(steps * math.log(beta))
 
 
 def adam_direction(gradient: Tensor, mean: Tensor, square: Tensor, t: Tensor, eps: float) -> Tensor:
-    return mean / _unbiased(BETA1, t) / (square / _unbiased(BETA2, t)).sqrt_().add_(eps)
+    """Kingma and Ba, 2015: m / (sqrt(v) + eps), with both moments corrected for bias."""
+    return (
+        mean / _bias_correction(BETA1, t) / (square / _bias_correction(BETA2, t)).sqrt_().add_(eps)
+    )
 
 
 def radam_direction(
     gradient: Tensor, mean: Tensor, square: Tensor, t: Tensor, eps: float
 ) -> Tensor:
     """Liu et al., 2020, in torch's form: plain momentum until the variance can be estimated."""
-    longest, unbiased = 2 / (1 - BETA2) - 1, _unbiased(BETA2, t)
+    longest, unbiased = 2 / (1 - BETA2) - 1, _bias_correction(BETA2, t)
     length = longest - 2 * t * (1 - unbiased) / unbiased
     ratio = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
     scale = (ratio * unbiased).sqrt() / square.sqrt().add_(eps)
-    return torch.where(length > 5, scale, 1.0).mul_(mean).div_(_unbiased(BETA1, t))
+    return torch.where(length > 5, scale, 1.0).mul_(mean).div_(_bias_correction(BETA1, t))
 
 
 def rmsprop_direction(
@@ -83,7 +86,7 @@ class Optimizer:
         divisor: Tensor | None,
         skip: Tensor,
     ) -> None:
-        """Apply `gradients / divisor`, unless `skip`. The device decides, so nothing waits."""
+        """Applies `gradients / divisor` unless `skip`, which the host never has to read."""
         # The compiler fuses the formula by itself, and the kernel for MPS cannot skip or divide.
         fused = self._fusable and not torch.compiler.is_compiling() and skip.device.type != "mps"
         (self._step_fused if fused else self.step_by_formula)(

@@ -1,4 +1,4 @@
-"""Reward terms: what learning sees on top of the game's reward. Scores never include them."""
+"""Reward terms: what learning sees on top of the env's reward. Scores never include them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ class Transitions:
 
     observations: Array
     actions: Array
-    rewards: Array  # raw
-    next_observations: Array  # at a game's end, its true last observation
-    terminated: Array  # as learning sees it: also a lost life, where that is terminal
+    rewards: Array  # as the env gave them, before any clipping
+    next_observations: Array  # at an episode's end, its true last observation
+    terminated: Array  # also true for a lost life, if that is terminal for learning
     truncated: Array
     life_lost: Array
 
@@ -38,9 +38,9 @@ class Term:
     weighting: Weighted
 
     def weight(self, step: int) -> float:
-        own = self.weighting
-        final = own.weight if own.final_weight is None else own.final_weight
-        return scheduled(own.schedule, own.weight, final, own.decay_steps, step)
+        weighting = self.weighting
+        final = weighting.weight if weighting.final_weight is None else weighting.final_weight
+        return scheduled(weighting.schedule, weighting.weight, final, weighting.decay_steps, step)
 
     def contribution(self, transitions: Transitions, step: int) -> Array:
         with blaming("The reward term " + KEY, self.name):
@@ -69,13 +69,14 @@ def lost_life(transitions: Transitions) -> Array:
 
 
 def shaping(transitions: Transitions, potential: Callable[[Array], Array], gamma: float) -> Array:
-    """Ng et al., 1999. The potential is 0 after termination, and its own value after truncation."""
-    now, then = (
+    """Ng et al., 1999: gamma * potential(s') - potential(s), where a terminal s' counts as 0."""
+    current, following = (
         np.asarray(potential(observations), np.float64)
         for observations in (transitions.observations, transitions.next_observations)
     )
-    shaped: Array = gamma * np.where(transitions.terminated, 0.0, then) - now
-    return shaped if now.shape == transitions.actions.shape else now  # which the caller refuses
+    shaped: Array = gamma * np.where(transitions.terminated, 0.0, following) - current
+    # Broadcasting would hide a potential of the wrong shape, which the caller must see to refuse.
+    return shaped if current.shape == transitions.actions.shape else current
 
 
 def build_terms(agent: AgentSettings) -> list[Term]:
@@ -95,11 +96,13 @@ def build_terms(agent: AgentSettings) -> list[Term]:
         terms.append(Term("shaping", function, "signed", shaped))
     elif shaped != type(shaped)():
         raise ConfigError(f"{KEY}.shaping needs a potential: {KEY}.shaping.potential=module.name")
-    for name, own in rewards.custom.items():
+    for name, custom in rewards.custom.items():
         if not name.isidentifier() or name in ("life_penalty", "shaping"):
             raise ConfigError(f"{KEY}.custom.{name}: choose a name of its own, such as my_term.")
-        loaded = load_plugin(f"{KEY}.custom.{name}", own.function, ("transitions",), own.options)
-        terms.append(Term(name, loaded, own.kind, own))
+        loaded = load_plugin(
+            f"{KEY}.custom.{name}", custom.function, ("transitions",), custom.options
+        )
+        terms.append(Term(name, loaded, custom.kind, custom))
     for term in terms:
         if (term.weighting.final_weight is None) != (term.weighting.decay_steps == 0):
             raise ConfigError(
@@ -109,19 +112,19 @@ def build_terms(agent: AgentSettings) -> list[Term]:
 
 
 class RewardTerms:
-    """Adds up the terms for the replay, and keeps each one's total for every running game."""
+    """Adds up the terms for the replay, and keeps each one's total for each running episode."""
 
     def __init__(self, terms: Sequence[Term], num_envs: int, life_loss_terminal: bool) -> None:
         self.terms = terms
         self._life_loss_terminal = life_loss_terminal
         self._totals = {term.name: np.zeros(num_envs) for term in terms}
         self.finished: dict[int, dict[str, float]] = {}
-        """By env, the totals of the games that ended in the latest step."""
+        """The totals of the episodes that ended in the latest step, by env."""
 
     def apply(
         self, before: Array, actions: Array, step: VectorStep, after: Array, steps: int
     ) -> Array | None:
-        """The sum of the terms in each env. One that is not finite is 0, and marked in `step`."""
+        """Sums the terms for each env. A non-finite term counts as 0 and is marked in `step`."""
         if not self.terms:
             return None
         transitions, total = self._transitions(before, actions, step, after), np.zeros(len(actions))
@@ -160,4 +163,6 @@ class RewardTerms:
         return {name: totals.copy() for name, totals in self._totals.items()}
 
     def load_state_dict(self, state: State) -> None:
-        self._totals = {name: state.get(name, own).copy() for name, own in self._totals.items()}
+        self._totals = {
+            name: state.get(name, totals).copy() for name, totals in self._totals.items()
+        }

@@ -1,4 +1,9 @@
-"""Target rules: how the next action is chosen, and what is added to the reward."""
+"""Target rules say how the next action is chosen, and what is added to the reward.
+
+In each rule, `next_q` is Q_target(s', .) with the shape (batch, actions). The `Backup` holds a
+policy of that shape, and rewards and discounts of the shape (batch,). In the equations, r is the
+n-step reward, and d is gamma ** n, or 0 after a terminal step.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +19,7 @@ from dqn.support.plugins import load_plugin
 
 
 class QFunction(Protocol):
-    """A network's Q-values, with its noise unless `use` is `Use.GREEDY`."""
+    """Gives a network's (batch, actions) Q-values, with noise unless `use` is `Use.GREEDY`."""
 
     def __call__(self, observations: Tensor, /, *, use: Use = ...) -> Tensor: ...
 
@@ -24,17 +29,23 @@ TargetRule = Callable[[DeviceBatch, Tensor, QFunction, QFunction], Backup]
 
 
 def greedy(q_values: Tensor) -> Tensor:
-    """The policy that always takes the first best action."""
+    """Turns (batch, actions) Q-values into a one-hot policy. The first best action wins a tie."""
     return torch.zeros_like(q_values).scatter(1, q_values.argmax(dim=1, keepdim=True), 1.0)
 
 
 def max_rule(batch: DeviceBatch, next_q: Tensor, online: QFunction, target: QFunction) -> Backup:
-    """Mnih et al., 2015: the target network chooses the action and values it."""
+    """Mnih et al., 2015: the target network chooses the action and values it.
+
+    y = r + d * max_a Q_target(s', a)
+    """
     return Backup(greedy(next_q), batch.rewards, batch.discounts)
 
 
 def double_rule(batch: DeviceBatch, next_q: Tensor, online: QFunction, target: QFunction) -> Backup:
-    """Van Hasselt et al., 2016: the online network chooses, and the target network values."""
+    """Van Hasselt et al., 2016: the online network chooses, and the target network values.
+
+    y = r + d * Q_target(s', argmax_a Q_online(s', a))
+    """
     return Backup(greedy(online(batch.next_states)), batch.rewards, batch.discounts)
 
 
@@ -49,14 +60,23 @@ def munchausen_rule(
     lowest: float,
     online_bonus: bool,
 ) -> Backup:
-    """Vieillard et al., 2020: a soft policy with its entropy, and the action's log-probability."""
+    """Vieillard et al., 2020, eq. 2: soft Q-learning, with a bonus for the action's log-policy.
+
+    y = r + alpha * max(tau * log pi(a | s), lowest)
+          + d * sum_b pi(b | s') * (Q_target(s', b) - tau * log pi(b | s'))
+
+    Here tau is `temperature` and pi = softmax(Q_target / tau). With `online_bonus`, the online
+    network gives pi(a | s).
+    """
     # Noise that outweighs the gaps between actions would make the bonus a random penalty.
     q_values = (online if online_bonus else target)(batch.states, use=Use.GREEDY)
-    logs = (q_values / temperature).log_softmax(1)
-    bonus = (temperature * logs.gather(1, batch.actions[:, None]).squeeze(1)).clamp(min=lowest)
-    next_logs = (next_q / temperature).log_softmax(1)
-    policy = next_logs.exp()
-    entropy = -(policy * next_logs).sum(1)
+    log_policy = (q_values / temperature).log_softmax(1)
+    bonus = (temperature * log_policy.gather(1, batch.actions[:, None]).squeeze(1)).clamp(
+        min=lowest
+    )
+    next_log_policy = (next_q / temperature).log_softmax(1)
+    policy = next_log_policy.exp()
+    entropy = -(policy * next_log_policy).sum(1)
     rewards = batch.rewards + alpha * bonus + batch.discounts * temperature * entropy
     return Backup(policy, rewards, batch.discounts)
 

@@ -1,4 +1,4 @@
-"""A batch on its way to the learner's device."""
+"""Moves a batch to the learner's device."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from dqn.types import Array, Batch
 
 
 class DeviceBatch(NamedTuple):
-    """What an update reads. Pixels are still uint8."""
+    """The tensors that an update reads. Pixels are still uint8."""
 
-    states: Tensor
-    actions: Tensor
-    rewards: Tensor
-    next_states: Tensor
-    discounts: Tensor
-    weights: Tensor | None
+    states: Tensor  # (batch, *observation_shape)
+    actions: Tensor  # (batch,)
+    rewards: Tensor  # (batch,): the discounted sum over the n steps
+    next_states: Tensor  # (batch, *observation_shape): n steps later
+    discounts: Tensor  # (batch,): gamma ** n, or 0 after a terminal step
+    weights: Tensor | None  # (batch,): importance weights, from prioritized sampling
 
 
 def to_device(batch: Batch, device: torch.device) -> DeviceBatch:

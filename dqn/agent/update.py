@@ -1,12 +1,12 @@
-"""One gradient step, made of tensor operations alone: the host never waits for the device."""
+"""One gradient step. It uses only tensor operations, so the host never waits for the device."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
-from torch.nn.utils.stateless import _reparametrize_module
+from torch import Tensor, nn
 
 from dqn.agent.augmentation import augment
 from dqn.agent.optimizer import Optimizer
@@ -18,7 +18,7 @@ from dqn.settings import AgentSettings
 
 
 class UpdateResult(NamedTuple):
-    """Tensors on the learner's device. Reading one waits for the update."""
+    """These tensors are on the learner's device, so reading one waits for the update."""
 
     loss: Tensor
     mean_q: Tensor
@@ -29,10 +29,24 @@ class UpdateResult(NamedTuple):
 
 
 class Scored(NamedTuple):
-    loss: Tensor
-    q_values: Tensor
-    taken_q: Tensor
-    errors: Tensor
+    """A batch's loss, and the values that were computed on the way to it."""
+
+    loss: Tensor  # a scalar
+    q_values: Tensor  # (batch, actions)
+    taken_q: Tensor  # (batch,): the Q-value of the action taken
+    errors: Tensor  # (batch,): these set the priorities
+
+
+class _LossModule(nn.Module):
+    """Makes the loss a module's `forward`, which is all that `functional_call` can call."""
+
+    def __init__(self, online: QNetwork, compute_loss: Callable[..., Scored]) -> None:
+        super().__init__()
+        self.online = online
+        self._compute_loss = compute_loss
+
+    def forward(self, batch: DeviceBatch, following: Prediction, backup: Backup) -> Scored:
+        return self._compute_loss(batch, following, backup)
 
 
 @dataclass(frozen=True)
@@ -42,19 +56,23 @@ class Update:
     rule: TargetRule
     optimizer: Optimizer
     settings: AgentSettings
+    _loss_module: _LossModule = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_loss_module", _LossModule(self.online, self._compute_loss))
 
     def __call__(
         self, batch: DeviceBatch, learning_rate: float | Tensor
     ) -> tuple[UpdateResult, Tensor]:
-        """Also returns whether the step was skipped, as one with a non-finite value is."""
+        """Also returns whether the step was skipped because of a non-finite value."""
         with torch.no_grad():
             batch = batch._replace(states=augment(batch.states, self.settings.augmentation))
-            following, backup = self._look_ahead(batch)
+            following, backup = self._bootstrap(batch)
             targets = backup.apply(following.q_values[:, :, None])
         gradients, scored = self._differentiate(batch, following, backup)
         with torch.no_grad():
             loss, norm = scored.loss.detach(), gradient_norm(gradients)
-            skip, largest_q, largest_target = screen(scored.q_values, targets, loss, norm)
+            skip, largest_q, largest_target = check_finite(scored.q_values, targets, loss, norm)
             limit = self.settings.optimizer.max_gradient_norm
             divisor = None if limit is None else (norm / limit).clamp(min=1.0)
             self.optimizer.step(gradients, learning_rate, divisor, skip)
@@ -65,11 +83,12 @@ class Update:
     def _bfloat16(self) -> bool:
         return self.settings.precision == "bfloat16"
 
-    def _look_ahead(self, batch: DeviceBatch) -> tuple[Prediction, Backup]:
+    def _bootstrap(self, batch: DeviceBatch) -> tuple[Prediction, Backup]:
+        """Returns the target network's prediction for the next states, and the rule's backup."""
         if self.target is None:
-            nothing = batch.rewards.new_zeros(len(batch.rewards), self.online.head.num_actions)
-            backup = Backup(nothing, batch.rewards, batch.discounts)
-            return Prediction(nothing, nothing[:, :, None]), backup
+            zeros = batch.rewards.new_zeros(len(batch.rewards), self.online.head.num_actions)
+            backup = Backup(zeros, batch.rewards, batch.discounts)
+            return Prediction(zeros, zeros[:, :, None]), backup
         batch = batch._replace(next_states=augment(batch.next_states, self.settings.augmentation))
         following = self.target.predict(batch.next_states, Use.TARGET, self._bfloat16)
         online, target = (
@@ -82,7 +101,7 @@ class Update:
         self, batch: DeviceBatch, following: Prediction, backup: Backup
     ) -> tuple[list[Tensor], Scored]:
         if not torch.compiler.is_compiling():
-            scored = self._score(batch, following, backup)
+            scored = self._compute_loss(batch, following, backup)
             parameters = self.optimizer.parameters
             return list(
                 torch.autograd.grad(scored.loss, parameters, materialize_grads=True)
@@ -90,17 +109,18 @@ class Update:
 
         # The compiler traces `torch.func` into one graph, where autograd's engine would split it.
         def loss_of(weights: dict[str, Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
-            with _reparametrize_module(self.online, weights):
-                scored = self._score(batch, following, backup)
+            scored = torch.func.functional_call(
+                self._loss_module, weights, (batch, following, backup), tie_weights=False
+            )
             return scored.loss, tuple(scored)
 
         named = zip(self.optimizer.names, self.optimizer.parameters, strict=True)
         gradients, outputs = torch.func.grad(loss_of, has_aux=True)(
-            {n: p.detach() for n, p in named}
+            {f"online.{name}": parameter.detach() for name, parameter in named}
         )
         return list(gradients.values()), Scored(*outputs)
 
-    def _score(self, batch: DeviceBatch, following: Prediction, backup: Backup) -> Scored:
+    def _compute_loss(self, batch: DeviceBatch, following: Prediction, backup: Backup) -> Scored:
         q_values, outputs, fractions = self.online.predict(batch.states, Use.LEARN, self._bfloat16)
         actions = batch.actions[:, None]
         taken = Prediction(
@@ -119,9 +139,12 @@ def gradient_norm(gradients: list[Tensor]) -> Tensor:
     return torch.stack([g.dot(g) for g in flat]).sum().sqrt()
 
 
-def screen(
+def check_finite(
     q_values: Tensor, targets: Tensor, loss: Tensor, norm: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For the guards: whether to skip, and the largest Q-value and target by size."""
+    """Returns whether to skip the step, and the largest absolute Q-value and target."""
     largest_target = targets.abs().amax()  # C51 would clip an infinite one out of its loss
     return ~(loss + norm + largest_target).isfinite(), q_values.abs().amax(), largest_target
+
+
+screen = check_finite  # its name in release 0.1.0

@@ -1,4 +1,4 @@
-"""Q-networks: one input stage, an encoder and a head."""
+"""The Q-network and its parts belong here: the input scaler, encoders, heads and their losses."""
 
 from dqn.networks.heads import Backup, Head, Prediction, ScalarHead
 from dqn.networks.layers import Use

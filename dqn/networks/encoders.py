@@ -1,4 +1,4 @@
-"""From a scaled observation to a flat vector of features."""
+"""Encoders turn scaled observations into features of the shape (batch, features)."""
 
 import math
 
@@ -28,14 +28,14 @@ class FlattenChannelsLast(nn.Module):
 
 
 class ChannelNorm(nn.LayerNorm):
-    """LayerNorm over the channels at each place, which is what Flax's does on a feature map."""
+    """LayerNorm over the channels at each position, as Flax applies it to a feature map."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.movedim(1, -1)).movedim(-1, 1)
 
 
 class ConvStack(nn.Sequential):
-    """Zero padding, square convolutions, layers that treat each place alike, and flattening."""
+    """Holds only what the patch kernel can run: padding, square convolutions, pointwise layers."""
 
 
 def build_encoder(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:

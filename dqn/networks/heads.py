@@ -1,4 +1,8 @@
-"""From features to what is predicted for each action, and from a backup to each sample's loss."""
+"""A head turns features into a prediction per action, and a backup into each sample's loss.
+
+In the equations, r, d and pi are the backup's rewards, discounts and policy, and a is the action
+that was taken. Whatever is predicted for the next state s' comes from the target network.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,29 +24,31 @@ ScalarLoss = Callable[[Tensor, Tensor], Tensor]
 class Prediction(NamedTuple):
     q_values: Tensor  # (batch, actions)
     outputs: Tensor  # (batch, actions, n): the value, log-probabilities or quantiles
-    fractions: Tensor | None = None  # (batch or 1, n): where the quantiles lie
+    fractions: Tensor | None = None  # (batch or 1, n): each quantile's level, tau
 
 
 class Backup(NamedTuple):
     """A target is `rewards + discounts * return`, with the next action drawn from `policy`."""
 
     policy: Tensor  # (batch, actions)
-    rewards: Tensor
-    discounts: Tensor
+    rewards: Tensor  # (batch,)
+    discounts: Tensor  # (batch,)
 
     def apply(self, next_values: Tensor) -> Tensor:
-        """From (batch, actions, n) values of the next state to (batch, n) targets."""
+        """Turns the next state's (batch, actions, n) values into (batch, n) targets."""
         return self.shift(self.mix(next_values))
 
     def mix(self, by_action: Tensor) -> Tensor:
+        """Averages (batch, actions, n) over the policy's actions, which gives (batch, n)."""
         return (self.policy[:, :, None] * by_action).sum(1)
 
     def shift(self, values: Tensor) -> Tensor:
+        """Gives r + d * values as (batch, n), for values of the shape (batch, n) or (n,)."""
         return self.rewards[:, None] + self.discounts[:, None] * values
 
 
 class Head(nn.Module, ABC):
-    """Holds the dense layers, dueling and noisy as the settings say, with `outputs` an action."""
+    """Holds the dense layers, with `outputs` values per action. They may be dueling or noisy."""
 
     def __init__(
         self, features: int, num_actions: int, settings: NetworkSettings, outputs: int = 1
@@ -56,7 +62,10 @@ class Head(nn.Module, ABC):
         self.value = build_dense(units, outputs, settings) if settings.dueling else None
 
     def dense(self, features: Tensor, use: Use) -> Tensor:
-        """From (..., features) to (..., actions, outputs)."""
+        """Maps (..., features) to (..., actions, outputs).
+
+        A dueling head gives V(s) + A(s, a) - mean_b A(s, b) (Wang et al., 2016, eq. 9).
+        """
         hidden = self.hidden(features, use)
         outputs: Tensor = self.actions(hidden, use).unflatten(-1, (self.num_actions, -1))
         if self.value is not None:
@@ -73,14 +82,19 @@ class Head(nn.Module, ABC):
     def loss(
         self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
     ) -> tuple[Tensor, Tensor]:
-        """Each sample's loss, and the error that sets its priority.
+        """Returns each sample's loss and the error that sets its priority, both as (batch,).
 
         `taken` is the prediction for the action taken, so it has no axis of actions. `following`
-        is the target network's for the next state.
+        is the target network's prediction for the next state.
         """
 
 
 class ScalarHead(Head):
+    """DQN (Mnih et al., 2015). The outputs are Q-values, as (batch, actions, 1).
+
+    The loss is `scalar_loss` of the TD error, r + d * sum_b pi(b) * Q(s', b) - Q(s, a).
+    """
+
     def forward(self, features: Tensor, use: Use) -> Prediction:
         values = self.dense(features, use)
         return Prediction(values.squeeze(-1), values)
@@ -93,7 +107,12 @@ class ScalarHead(Head):
 
 
 class CategoricalHead(Head):
-    """C51 (Bellemare et al., 2017). Its error is the KL divergence, as in Rainbow."""
+    """C51 (Bellemare et al., 2017). The outputs are log p, as (batch, actions, atoms).
+
+    The target m puts the probability sum_b pi(b) * p_j(s', b) on r + d * z_j, and is projected onto
+    the atoms z. The loss is the cross-entropy, -sum_i m_i * log p_i(s, a) (their algorithm 1). The
+    error for the priority is KL(m || p), as in Rainbow.
+    """
 
     support: Tensor
 
@@ -104,8 +123,8 @@ class CategoricalHead(Head):
         self.register_buffer("support", support, persistent=False)
 
     def forward(self, features: Tensor, use: Use) -> Prediction:
-        logs = self.dense(features, use).log_softmax(-1)
-        return Prediction((logs.exp() * self.support).sum(-1), logs)
+        log_probabilities = self.dense(features, use).log_softmax(-1)
+        return Prediction((log_probabilities.exp() * self.support).sum(-1), log_probabilities)
 
     def loss(
         self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
@@ -117,7 +136,12 @@ class CategoricalHead(Head):
 
 
 class QuantileHead(Head):
-    """QR-DQN (Dabney et al., 2018a). Its error is the mean distance of quantile from target."""
+    """QR-DQN (Dabney et al., 2018a). The outputs are quantiles theta, as (batch, actions, n).
+
+    Quantile i has the level (i + 1/2) / n. The loss is `quantile_huber` towards the targets
+    y_j = r + d * sum_b pi(b) * theta_j(s', b). The error for the priority is the mean of
+    |y_j - theta_i(s, a)| over all pairs.
+    """
 
     def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
         super().__init__(features, num_actions, settings, settings.quantiles)
@@ -137,7 +161,11 @@ class QuantileHead(Head):
 
 
 class ImplicitHead(QuantileHead):
-    """IQN (Dabney et al., 2018b). It acts on evenly spaced quantiles, not random ones."""
+    """IQN (Dabney et al., 2018b). The outputs are quantiles, as (batch, actions, samples).
+
+    It has QR-DQN's loss, at levels that are drawn from U(0, 1) for each state. Unlike the paper,
+    it chooses actions by evenly spaced levels and not by random ones.
+    """
 
     def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
         super().__init__(features, num_actions, settings.model_copy(update={"quantiles": 1}))
@@ -153,14 +181,22 @@ class ImplicitHead(QuantileHead):
         else:
             fractions = _midpoints(counts.acting_samples, features)
         quantiles = self.quantiles(features, fractions, use)
-        choosing = quantiles
-        if use is Use.TARGET:  # choosing by the samples that are then the target would inflate it
-            choosing = self.quantiles(features, _midpoints(counts.acting_samples, features), use)
-        return Prediction(choosing.mean(-1), quantiles, fractions)
+        for_choosing = quantiles
+        if use is Use.TARGET:  # choosing the action by the target's samples would bias it upwards
+            for_choosing = self.quantiles(
+                features, _midpoints(counts.acting_samples, features), use
+            )
+        return Prediction(for_choosing.mean(-1), quantiles, fractions)
 
     def quantiles(self, features: Tensor, fractions: Tensor, use: Use) -> Tensor:
-        waves = torch.arange(self._counts.cosines, device=features.device, dtype=features.dtype)
-        embedded = self.embedding(torch.cos(math.pi * waves * fractions[:, :, None])).relu()
+        """Maps (batch, features) and (batch or 1, n) levels tau to (batch, actions, n).
+
+        The features are multiplied by relu(sum_i cos(pi * i * tau) * w_i + b) (their eq. 4).
+        """
+        frequencies = torch.arange(
+            self._counts.cosines, device=features.device, dtype=features.dtype
+        )
+        embedded = self.embedding(torch.cos(math.pi * frequencies * fractions[:, :, None])).relu()
         return self.dense(features[:, None] * embedded, use).squeeze(-1).transpose(1, 2)
 
 

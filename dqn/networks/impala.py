@@ -21,14 +21,14 @@ class Residual(nn.Module):
         return maps + change
 
     def constrain(self) -> None:
-        """Comes after the initialisation, which must see the plain weights."""
+        """Adds spectral normalisation. Call it after initialisation, which needs plain weights."""
         for layer in self.layers:
             if self._normed and isinstance(layer, nn.Conv2d):
                 spectral_norm(layer)
 
 
 def impala_stages(channels: int, settings: ImpalaSettings) -> list[list[nn.Module]]:
-    """Each stage's layers, its widening convolution first."""
+    """Returns each stage's layers, of which the first is the convolution that widens it."""
     stages: list[list[nn.Module]] = []
     for outputs in (settings.width * count for count in CHANNELS):
         widen, halve = nn.Conv2d(channels, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)

@@ -11,7 +11,7 @@ PIXEL_SPREADS = 2.0
 
 
 class InputScaler(nn.Module):
-    """Pixels go to 0..1. With `normalize`, a fitted mean and spread take the place of that.
+    """Scales pixels to 0..1, or with `normalize` standardises inputs by a fitted mean and spread.
 
     `still_gain` multiplies what a stack's frames have in common. Below 1, a small moving ball is
     not drowned out by a wall or a score.
@@ -55,7 +55,7 @@ class InputScaler(nn.Module):
         return self.apply_to(observations, self.mean if self.normalize else None)
 
     def apply_to(self, values: Tensor, mean: Tensor | None) -> Tensor:
-        """Scale the same part of each frame in a stack, given that part of the mean."""
+        """Scales the same part of each frame in a stack, given that part of the mean."""
         values = values.to(self.scale.dtype)
         values = (values if mean is None else values - mean) * self.scale
         if self._still_gain == 1:

@@ -14,9 +14,9 @@ class Use(Enum):
     """What a pass through the network is for."""
 
     GREEDY = auto()  # evaluation and export: nothing is random
-    EXPLORE = auto()  # Q-values for choosing an action; each row has noise of its own
+    EXPLORE = auto()  # Q-values for choosing an action; each row gets independent noise
     LEARN = auto()  # the prediction that the loss moves
-    TARGET = auto()  # the next state's, which it moves towards
+    TARGET = auto()  # the next state's prediction, from which the target is made
 
 
 class Dense(nn.Linear):
@@ -25,7 +25,12 @@ class Dense(nn.Linear):
 
 
 class NoisyDense(Dense):
-    """Factorised Gaussian noise (Fortunato et al., 2018), drawn anew for each pass."""
+    """Factorised Gaussian noise (Fortunato et al., 2018), drawn anew for each pass.
+
+    y = (W + sigma_W * outer(f(e_out), f(e_in))) x + b + sigma_b * f(e_out)
+
+    Here e_in and e_out are standard normal, and f(e) = sign(e) * sqrt(|e|).
+    """
 
     def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
         super().__init__(inputs, outputs)
@@ -39,9 +44,9 @@ class NoisyDense(Dense):
         rows = (len(input) if use is Use.EXPLORE else 1, *[1] * (input.ndim - 2))
         sizes = (self.in_features, self.out_features)
         noise = torch.randn(*rows, sum(sizes), device=input.device, dtype=input.dtype)
-        before, after = (noise.sign() * noise.abs().sqrt()).split_with_sizes(sizes, -1)
+        input_noise, output_noise = (noise.sign() * noise.abs().sqrt()).split_with_sizes(sizes, -1)
         # The noisy matrix is never formed: that would take longer, and serve only one row.
-        return mean + after * linear(input * before, self.weight_sigma, self.bias_sigma)
+        return mean + output_noise * linear(input * input_noise, self.weight_sigma, self.bias_sigma)
 
 
 def build_dense(inputs: int, outputs: int, settings: NetworkSettings) -> Dense:

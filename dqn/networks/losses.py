@@ -1,4 +1,4 @@
-"""Losses, one value for each sample."""
+"""The losses. Each gives one value per sample, with the shape (batch,)."""
 
 import torch
 from torch import Tensor
@@ -6,16 +6,17 @@ from torch.nn import functional
 
 
 def huber(predictions: Tensor, targets: Tensor) -> Tensor:
-    """Half the squared error up to an error of 1, and linear beyond."""
+    """Mnih et al., 2015: e ** 2 / 2 if |e| <= 1, else |e| - 1 / 2, for the (batch,) errors e."""
     return functional.huber_loss(predictions, targets, reduction="none")
 
 
 def mse(predictions: Tensor, targets: Tensor) -> Tensor:
-    """The squared error, not halved, as in Dopamine."""
+    """e ** 2 for the (batch,) errors e. As in Dopamine, it is not halved."""
     return functional.mse_loss(predictions, targets, reduction="none")
 
 
 def half_mse(predictions: Tensor, targets: Tensor) -> Tensor:
+    """e ** 2 / 2 for the (batch,) errors e, as in PQN."""
     return mse(predictions, targets) / 2
 
 
@@ -23,9 +24,12 @@ LOSSES = {"huber": huber, "mse": mse, "half_mse": half_mse}
 
 
 def project(values: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
-    """Share each value's probability between its two nearest atoms (Bellemare et al., 2017, eq. 7).
+    """Projects a distribution onto the atoms z of `support` (Bellemare et al., 2017, eq. 7).
 
-    As a kernel, so that a value exactly on an atom is no special case.
+    m_i = sum_j p_j * max(0, 1 - |clip(v_j, z_min, z_max) - z_i| / dz)
+
+    `values` v and `probabilities` p are (batch, n), `support` is (atoms,), and the result m is
+    (batch, atoms). In this form, a value that lies exactly on an atom is no special case.
     """
     spacing = (support[-1] - support[0]) / (len(support) - 1)
     distances = values.clamp(support[0], support[-1])[:, :, None] - support
@@ -34,11 +38,17 @@ def project(values: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
 
 
 def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: float) -> Tensor:
-    """Summed over the quantiles and averaged over the targets (Dabney et al., 2018b, eq. 3)."""
+    """The quantile Huber loss (Dabney et al., 2018b, eq. 3).
+
+    sum_i mean_j |tau_i - [e_ij < 0]| * huber_kappa(e_ij) / kappa, with e_ij = y_j - theta_i
+
+    `quantiles` theta is (batch, n), `fractions` tau is (batch or 1, n), and `targets` y is
+    (batch, m).
+    """
     shape = (*quantiles.shape, targets.shape[1])
-    ours, theirs = quantiles[:, :, None].expand(shape), targets[:, None, :].expand(shape)
+    predicted, wanted = quantiles[:, :, None].expand(shape), targets[:, None, :].expand(shape)
     fractions = fractions[..., None]
-    weights = torch.where(theirs < ours, 1 - fractions, fractions)
+    weights = torch.where(wanted < predicted, 1 - fractions, fractions)
     # This is the Huber loss over kappa, and at kappa 0 its limit, the absolute error.
-    sizes = functional.smooth_l1_loss(ours, theirs, reduction="none", beta=kappa)
+    sizes = functional.smooth_l1_loss(predicted, wanted, reduction="none", beta=kappa)
     return (weights * sizes).sum((1, 2)) / targets.shape[1]

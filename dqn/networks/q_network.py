@@ -1,4 +1,4 @@
-"""Observations in, one Q-value for each action out."""
+"""The Q-network maps observations to one Q-value per action."""
 
 from contextlib import nullcontext
 
@@ -24,8 +24,8 @@ class QNetwork(nn.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.scaler = InputScaler(spec, settings.normalize_input, settings.still_gain)
-        own = " with ".join(settings.plugins)
-        with blaming("agent.network", own) if own else nullcontext():
+        plugins = " with ".join(settings.plugins)
+        with blaming("agent.network", plugins) if plugins else nullcontext():
             self.encoder, features = build_encoder(spec, settings)
             self.head = build_head(features, spec.num_actions, settings)
         self._initialize(settings.initialization)
@@ -41,7 +41,7 @@ class QNetwork(nn.Module):
         return self.predict(observations, use, bfloat16).q_values
 
     def predict(self, observations: Tensor, use: Use, bfloat16: bool = False) -> Prediction:
-        """`bfloat16` is for the encoder alone: Q-values differ by less than it can tell apart."""
+        """`bfloat16` applies only to the encoder, as it is too coarse to tell Q-values apart."""
         if bfloat16:
             with torch.autocast(observations.device.type, torch.bfloat16):
                 features = self.encoder(self.scaler(observations)).float()
@@ -63,20 +63,20 @@ class QNetwork(nn.Module):
 
     @torch.no_grad()
     def track_spectral_norms(self) -> None:
-        """One power iteration, kept out of the update so that only the optimiser changes state."""
+        """Runs one power iteration. It is outside the update, whose forward pass must be pure."""
         for layer in self._normed:
             _ = layer.train().weight
             layer.eval()
 
     def weights(self) -> State:
-        """Parameters and normaliser as NumPy arrays, which on a CPU share the network's memory."""
+        """Returns the parameters and normaliser as arrays. On a CPU they share its memory."""
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
 
     def load_weights(self, weights: State) -> None:
         self.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
 
     def _initialize(self, scheme: str) -> None:
-        """Torch's own scheme is `uniform`. Noisy layers keep it, as do the outputs under `he`."""
+        """`uniform` is torch's default. Noisy layers keep it, and so do the outputs under `he`."""
         outputs = (self.head.actions, self.head.value)
         for layer in self.modules():
             if not isinstance(layer, nn.Conv2d | nn.Linear) or isinstance(layer, NoisyDense):
@@ -90,7 +90,7 @@ class QNetwork(nn.Module):
 
 
 def build_network(spec: EnvSpec, settings: NetworkSettings, seed: int = 0) -> QNetwork:
-    """A network on the CPU whose first weights follow from `seed` alone."""
+    """Builds a network on the CPU, whose initial weights depend only on `seed`."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return QNetwork(spec, settings)

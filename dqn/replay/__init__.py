@@ -1,4 +1,4 @@
-"""The replay ring: frame storage, n-step windows and sampling."""
+"""All that stores experience and draws batches from it: frames, n-step returns and sampling."""
 
 from dqn.replay.buffer import ReplayBuffer
 from dqn.replay.sampling import PrioritizedSampler, UniformSampler

@@ -1,4 +1,4 @@
-"""The ring of transitions."""
+"""The replay buffer, which is a ring of n-step transitions."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ WINDOW_COLUMNS = [("last_frame", "i8"), ("length", "u1"), ("terminated", "?"), (
 class ReplayBuffer:
     """Holds the latest `capacity` transitions, each of which can be sampled.
 
-    A transition is a window of up to `n_step` steps, named by its last frame and its length. It
+    A transition is a window of up to `n_step` steps, stored as its last frame and its length. It
     takes a slot once its window is complete. Stacks and returns are assembled when it is sampled.
     """
 
@@ -61,11 +61,11 @@ class ReplayBuffer:
         return self._open.copy()
 
     def order(self) -> Array:
-        """The slots in use, oldest first."""
+        """Returns the slots in use, oldest first."""
         return np.arange(self.windows.first, self.windows.end) % self.capacity
 
     def start(self, stacks: Array) -> None:
-        """Begin from each env's frames so far, (N, frames, *frame_shape), oldest first."""
+        """Truncates running episodes, and starts from `stacks`, (envs, frames, *frame_shape)."""
         envs = np.arange(len(stacks))
         for env in envs.tolist():
             self._fill_slots(self._close(env, terminated=False, truncated=True))
@@ -74,13 +74,13 @@ class ReplayBuffer:
             self._store_start(envs, stacks[:, depth])
 
     def restart(self, env: int, first_frame: Array) -> None:
-        """Close an env's episode where it stands, as truncated, and begin another."""
+        """Truncates one env's episode where it stands, and starts another."""
         self._fill_slots(self._close(env, terminated=False, truncated=True))
         self._latest[env] = NO_FRAME
         self._store_start(np.array([env]), first_frame[None])
 
     def add(self, actions: Array, step: VectorStep, terms: Array | None = None) -> None:
-        """`terms` is added to each env's reward, after any clipping."""
+        """Stores one step of each env. `terms` is added to the rewards after any clipping."""
         envs = np.flatnonzero(~step.bad_observation | step.terminated | step.truncated)
         self._latest[envs] = self.frames.append(
             [step.final_frames.get(env, step.frames[env]) for env in envs.tolist()],
@@ -104,12 +104,12 @@ class ReplayBuffer:
             self.restart(env, step.frames[env])
 
     def sample(self, count: int, importance: float = 1.0) -> Batch:
-        """Draw a batch. `importance` is the exponent of prioritized sampling's correction."""
+        """Draws a batch. `importance` is the exponent of prioritized sampling's correction."""
         self._require(count)
         return self.gather(*self.sampler.draw(self.size, count, importance))
 
     def gather(self, slots: Array, weights: Array | None = None) -> Batch:
-        """The transitions in `slots`."""
+        """Assembles the transitions in `slots`, with the n-step rewards sum_k gamma ** k * r_k."""
         ids = self.windows.first + (slots - self.windows.first) % self.capacity
         windows = self.windows[ids]
         frame, lengths = windows["last_frame"], windows["length"]
@@ -122,7 +122,7 @@ class ReplayBuffer:
             actions = np.where(inside, step["action"], actions)
             frame = np.where(inside, step["previous"], frame)
         observations = self.frames.observations(np.concatenate([frame, windows["last_frame"]]))
-        with np.errstate(over="ignore"):  # an infinite return meets the guard on targets
+        with np.errstate(over="ignore"):  # the guard on targets reports an infinite return
             rewards = returns.astype(np.float32)
         return Batch(
             states=observations[: len(ids)],
@@ -137,23 +137,23 @@ class ReplayBuffer:
         )
 
     def successors(self) -> Array:
-        """For one-step windows in `order`: the place of the same game's next one, or -1."""
+        """For each one-step transition in `order`, gives the index of its episode's next, or -1."""
         frames = self.windows[np.arange(self.windows.first, self.windows.end)]["last_frame"]
         starts = self.frames.steps[frames]["previous"].tolist()
-        places = {frame: place for place, frame in enumerate(starts)}
-        return np.array([places.get(frame, -1) for frame in frames.tolist()])
+        indices = {frame: index for index, frame in enumerate(starts)}
+        return np.array([indices.get(frame, -1) for frame in frames.tolist()])
 
     def update_priorities(self, ids: Array, errors: Array) -> None:
-        """Pass on a batch's TD errors, except for slots that were overwritten since its draw."""
+        """Sets priorities from TD errors, except in slots that were overwritten since the draw."""
         kept = (ids >= self.windows.first) & np.isfinite(errors)
         self.sampler.update(ids[kept] % self.capacity, errors[kept])
 
     def journals(self) -> dict[str, FrameStore | Log]:
-        """The bulk of the state, which only grows at one end and is saved piece by piece."""
+        """Returns the bulk of the state, which is append-only and is saved piece by piece."""
         return {"frames": self.frames, "windows": self.windows}
 
     def state_dict(self) -> State:
-        """The rest of the state."""
+        """Returns the state that is not in the journals."""
         sampler = self.sampler.state_dict(self.size)
         return {"latest": self._latest.copy(), "open": self._open.copy(), "sampler": sampler}
 
@@ -166,8 +166,8 @@ class ReplayBuffer:
             raise ValueError(f"Cannot draw {count} transitions from the {self.size} stored.")
 
     def _store_start(self, envs: Array, frames: Array) -> None:
-        none = dict.fromkeys(("action", "reward", "terms", "life_lost"), np.zeros(len(envs)))
-        self._latest[envs] = self.frames.append(list(frames), previous=self._latest[envs], **none)
+        zeros = dict.fromkeys(("action", "reward", "terms", "life_lost"), np.zeros(len(envs)))
+        self._latest[envs] = self.frames.append(list(frames), previous=self._latest[envs], **zeros)
 
     def _close(self, env: int, terminated: bool, truncated: bool) -> list[tuple[int, ...]]:
         lengths = range(self._open[env], 0, -1)

@@ -1,4 +1,4 @@
-"""Each frame once, LZ4-compressed, with the step that led to it and a link to the frame before."""
+"""Stores each frame once, compressed, with the step that led to it and its previous frame."""
 
 import math
 
@@ -58,19 +58,19 @@ class FrameStore:
         return frames + self.steps.nbytes + self._places.nbytes
 
     def append(self, frames: list[Array], **steps: Array | list[int]) -> Array:
-        """Store frames with their `STEP_COLUMNS`, and return their ids."""
+        """Stores frames with their `STEP_COLUMNS`, and returns their ids."""
         encoded = [self.encode(frame) for frame in frames]
         self._places.append(offset=[self._put(e) for e in encoded], size=[len(e) for e in encoded])
         return self.steps.append(**steps)
 
     def encode(self, frame: Array) -> bytes:
-        """A frame that does not shrink stays raw, so its size tells which it is."""
+        """Compresses with LZ4. A frame that does not shrink stays raw, which its size shows."""
         raw = frame.tobytes()
         packed: bytes = lz4.block.compress(raw, store_size=False) if self._compress else raw
         return packed if len(packed) < len(raw) else raw
 
     def observations(self, newest: Array) -> Array:
-        """The stacks that end in the frames `newest`, padded where an episode starts."""
+        """Returns the stacks that end in the frames `newest`, padded where an episode starts."""
         spec = self._spec
         ids = np.empty((len(newest), spec.stack), np.int64)
         ids[:, -1] = current = newest

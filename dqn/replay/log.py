@@ -6,7 +6,7 @@ from dqn.types import Array, State
 
 
 class Log:
-    """Rows have ids that only rise, and never change, so a checkpoint saves each of them once."""
+    """A row never changes and its id is never used again, so a checkpoint saves it only once."""
 
     piece_rows = 250_000
 
@@ -26,7 +26,7 @@ class Log:
         return min(self.end, len(self._rows)) * self._rows.itemsize
 
     def append(self, **columns: Array | list[int]) -> Array:
-        """Add rows, and return their ids."""
+        """Adds rows, and returns their ids."""
         ids = np.arange(self.end, self.end + len(next(iter(columns.values()))))
         if len(self) + len(ids) > len(self._rows):
             self._grow((len(self) + len(ids)) * 5 // 4)
@@ -44,7 +44,7 @@ class Log:
         return {name: rows[name] for name in rows.dtype.names or ()}
 
     def load_piece(self, start: int, piece: State, skip: int) -> None:
-        """Append a piece whose first row has the id `start`, less its first `skip` rows."""
+        """Appends a piece whose first row has the id `start`, without its first `skip` rows."""
         if not len(self):
             self.first = self.end = start + skip
         self.append(**{name: values[skip:] for name, values in piece.items()})

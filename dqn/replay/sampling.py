@@ -1,4 +1,4 @@
-"""Which slots of the ring a batch draws."""
+"""Samplers choose the slots of the replay buffer that go into a batch."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class UniformSampler:
         """Uniform sampling takes no notice of errors."""
 
     def draw(self, size: int, count: int, importance: float) -> tuple[Array, Array | None]:
-        """`count` of the first `size` slots, and their importance weights, if any."""
+        """Returns `count` of the first `size` slots, and their importance weights if any."""
         return self._rng.choice(size, count, replace=False), None
 
     def state_dict(self, size: int) -> State:
@@ -34,7 +34,11 @@ class UniformSampler:
 
 
 class PrioritizedSampler(UniformSampler):
-    """Proportional prioritized replay (Schaul et al., 2016), stratified, on a wide sum tree."""
+    """Proportional prioritized replay (Schaul et al., 2016), stratified, on a wide sum tree.
+
+    A slot is drawn with a probability P in proportion to (|error| + floor) ** exponent (their
+    eq. 1). Its weight is P ** -importance, divided by the largest weight in the batch.
+    """
 
     def __init__(self, seed: int, capacity: int, exponent: float) -> None:
         super().__init__(seed)
@@ -47,7 +51,7 @@ class PrioritizedSampler(UniformSampler):
 
     @property
     def priorities(self) -> Array:
-        """By slot, with the exponent applied."""
+        """Each slot's priority, with the exponent applied."""
         return self._levels[0].ravel()
 
     @property
@@ -85,8 +89,8 @@ class PrioritizedSampler(UniformSampler):
             values = level[slots].sum(axis=1)
 
     def state_dict(self, size: int) -> State:
-        own = {"priorities": self.priorities[:size], "largest": self._largest}
-        return super().state_dict(size) | own
+        priorities = {"priorities": self.priorities[:size], "largest": self._largest}
+        return super().state_dict(size) | priorities
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)

@@ -1,4 +1,4 @@
-"""Choosing a torch device, and changing torch's global state only for a while."""
+"""Chooses a torch device, and changes torch's global state for the length of a `with` block."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,12 +32,18 @@ def choose_device(name: str) -> torch.device:
 
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """What torch draws inside follows from `seed`, and the caller's stream is left as it was."""
+    """Seeds torch's random numbers on `device`, and afterwards restores the caller's stream."""
+    if device.type == "mps":  # its generator is private, and only these functions reach it
+        before = torch.mps.get_rng_state()
+        torch.mps.manual_seed(seed)
+        try:
+            yield
+        finally:
+            torch.mps.set_rng_state(before)
+        return
     if device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index
         generator = torch.cuda.default_generators[index]
-    elif device.type == "mps":
-        generator = torch.mps._get_default_mps_generator()
     else:
         generator = torch.default_generator
     before = generator.get_state()

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from dqn.networks import onednn
+from dqn.networks.cpu import onednn
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 

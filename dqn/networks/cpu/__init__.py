@@ -1,1 +1,1 @@
-"""Quicker routes through a network on a CPU, each of which equals the plain layers."""
+"""CPU kernels belong here. Each computes what the plain layers do, in less time."""

@@ -1,4 +1,4 @@
-"""Large dense layers through oneDNN, on AMD's processors, where torch's choice of MKL is slow.
+"""Runs large dense layers through oneDNN on AMD's processors, where torch's MKL is slow.
 
 A batch is far smaller than such a layer's weights, so the weights are passed as the input: the
 library then copies the batch into its own layout, and reads the weights where they lie.
@@ -12,14 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from dqn.support.hardware import processor_name
+from dqn.support.torch_private import has_onednn_product, onednn_product
 
 FEWEST_WEIGHTS = 500_000
 
 
 @cache
 def uses_onednn() -> bool:
-    has_kernel = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_kernel and torch._C.has_mkl and "AMD" in processor_name()
+    has_mkl: bool = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return has_onednn_product() and has_mkl and "AMD" in processor_name()
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -52,7 +53,4 @@ class _Product(torch.autograd.Function):
 
 def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
     right = right if right.T.is_contiguous() else right.contiguous()
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(
-        left.contiguous(), right, None, "none", [], ""
-    )
-    return product
+    return onednn_product(left.contiguous(), right)

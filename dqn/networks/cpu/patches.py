@@ -5,7 +5,7 @@ its distinct rows of channels, and an index that says which row stands at each p
 finds the distinct windows of that index and multiplies only those. Autograd adds up the gradients
 of the repeats, and the parameters keep their plain shapes.
 
-Windows count as equal if their 64-bit hashes are.
+Two windows count as equal if their 64-bit hashes are equal.
 """
 
 from functools import cache
@@ -48,7 +48,7 @@ def fits_patches(observations: Tensor, encoder: nn.Module, scaler: InputScaler) 
 
 
 def encode_patches(observations: Tensor, scaler: InputScaler, encoder: nn.Module) -> Tensor:
-    """Equals `encoder(scaler(observations))`, where `fits_patches`."""
+    """Equals `encoder(scaler(observations))`. Call it only if `fits_patches` is true."""
     first, *layers, _ = encoder.children()
     if isinstance(first, nn.ZeroPad2d):
         observations, first = first(observations), layers.pop(0)
@@ -109,7 +109,7 @@ def _convolve(maps: FeatureMap, weight: Tensor, bias: Tensor | None, stride: int
 
 
 def _slide(keys: Array, axis: int, size: int, stride: int) -> Array:
-    """The hash of each window along one axis."""
+    """Returns the hash of each window along one axis."""
     last = keys.shape[axis] - size
     total: Array = np.zeros((), np.uint64)
     for offset, multiplier in enumerate(_multipliers(2 + axis, size)):
@@ -119,10 +119,10 @@ def _slide(keys: Array, axis: int, size: int, stride: int) -> Array:
 
 
 def _distinct(keys: Array) -> tuple[Array, Array]:
-    """Flat positions that hold every key, and for each key which of them stands for it.
+    """Returns flat positions that cover every distinct key, and each key's index among them.
 
-    One pass over a hash table, as sorting takes three times as long. A key that loses its bucket to
-    another stands for itself, which costs a little time and changes no value.
+    It makes one pass over a hash table, because sorting takes three times as long. A key whose
+    bucket another key took is kept as a duplicate, which costs a little time and changes no value.
     """
     flat, positions = keys.ravel(), np.arange(keys.size)
     bits = min(16, keys.size.bit_length() + 4)
@@ -137,7 +137,7 @@ def _distinct(keys: Array) -> tuple[Array, Array]:
 
 
 def _take(rows: Tensor, index: Array) -> Tensor:
-    """For each entry of `index`, the rows that it names, side by side."""
+    """Concatenates the rows that each entry of `index` names."""
     return rows.index_select(0, torch.from_numpy(index.ravel())).view(len(index), -1)
 
 
@@ -145,7 +145,7 @@ def _take(rows: Tensor, index: Array) -> Tensor:
 def _window_offsets(
     shape: tuple[int, ...], window: tuple[int, ...], strides: tuple[int, ...]
 ) -> Array:
-    """(windows, window size): the flat positions in each window over an array of `shape`."""
+    """Returns each window's flat positions in an array of `shape`, as (windows, window size)."""
     positions = np.arange(np.prod(shape)).reshape(shape)
     windows = np.lib.stride_tricks.sliding_window_view(positions, window)
     return windows[tuple(slice(None, None, s) for s in strides)].reshape(-1, np.prod(window))
@@ -153,5 +153,5 @@ def _window_offsets(
 
 @cache
 def _multipliers(stream: int, count: int) -> Array:
-    """Odd, so that windows which differ in one entry never share a hash."""
+    """The multipliers are odd, so windows that differ in one entry never share a hash."""
     return np.random.PCG64(stream).random_raw(count) | np.uint64(1)

@@ -1,0 +1,27 @@
+"""The few private parts of torch that we need and that have no public counterpart.
+
+Any release of torch may change them, so nothing else in the package names one.
+"""
+
+import torch
+from torch import Tensor
+
+
+def mark_static_address(tensor: Tensor) -> None:
+    """Promises the compiler that `tensor` never moves, so that a CUDA graph may write to it."""
+    torch._dynamo.mark_static_address(tensor)
+
+
+def compile_errors() -> tuple[type[Exception], ...]:
+    """Returns what `torch.compile` raises when it cannot compile a function."""
+    return torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit
+
+
+def has_onednn_product() -> bool:
+    return hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    """Computes `left @ right.T` with oneDNN, without copying either into oneDNN's own layout."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return product
