@@ -1,4 +1,4 @@
-"""Collectors and their dispatcher, with the interface and file layout of Dopamine's metrics."""
+"""This folder holds the collectors that record statistics, with Dopamine's interface and files."""
 
 from dqn.metrics.collector import Collector, RunInfo
 from dqn.metrics.collector_dispatcher import (

@@ -1,5 +1,6 @@
 """The base class of collectors."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,17 +12,18 @@ from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.types import State
 
 BaseDir = str | os.PathLike[str] | None
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RunInfo:
-    name: str  # of the run's folder
+    name: str  # the name of the run's folder
     experiment: str | None
-    settings: dict[str, Any]  # those that decide what is learned, by dotted key
+    settings: dict[str, Any]  # the settings that decide what is learned, by dotted key
 
 
 class Collector(ABC):
-    """Makes `<base_dir>/metrics/<name>/`, and keeps it as the string `_base_dir`."""
+    """Records statistics. Its folder, `<base_dir>/metrics/<name>/`, is the string `_base_dir`."""
 
     def __init__(self, base_dir: BaseDir, extra_supported_types: Sequence[str] = ()) -> None:
         self._supported_types = ["scalar", *names(extra_supported_types)]
@@ -52,16 +54,27 @@ class Collector(ABC):
         """Called once, when the process is done with the run."""
 
     def state_dict(self) -> State:
-        """Plain data for a checkpoint: what `load_state_dict` needs to return to this moment."""
+        """Return what `load_state_dict` needs to come back to now, as plain data and arrays."""
         return {}
 
     def load_state_dict(self, state: State) -> None:
-        """Forget what was written after `state`. An empty one stands for the start of the run."""
+        """Forget what was written after `state`. An empty state means the start of the run."""
 
     def _folder(self) -> Path:
         if self._base_dir is None:
             raise ValueError(f"{type(self).__name__} writes files, so it needs a base_dir.")
-        return Path(self._base_dir)
+        folder = Path(self._base_dir)
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+            warn_missing([folder], "It was deleted during the run, and starts again empty.")
+        return folder
+
+
+def warn_missing(paths: Sequence[Path], consequence: str) -> None:
+    """Report files of one collector that are gone, in one line however many they are."""
+    first, *others = paths
+    what = f"{first} and {len(others)} more like it are" if others else f"{first} is"
+    logger.warning("%s missing. %s", what, consequence)
 
 
 def names(given: str | Sequence[str]) -> tuple[str, ...]:

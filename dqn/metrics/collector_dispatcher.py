@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 from dqn.errors import ConfigError, suggest
-from dqn.metrics.collector import BaseDir, Collector, RunInfo, names
+from dqn.metrics.collector import BaseDir, Collector, RunInfo, names, warn_missing
 from dqn.metrics.console_collector import ConsoleCollector
 from dqn.metrics.dopamine_logs_collector import DopamineLogsCollector
-from dqn.metrics.optional_collector import optional
+from dqn.metrics.optional_collector import OptionalCollector, optional
 from dqn.metrics.pickle_collector import PickleCollector
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.metrics.tensorboard_collector import TensorboardCollector
@@ -25,6 +26,9 @@ AVAILABLE_COLLECTORS: dict[str, CollectorConstructor] = {
     "mlflow": optional("mlflow", MlflowCollector),
     "wandb": optional("wandb", WandbCollector),
 }
+
+# These name each missing file themselves. For the others, the dispatcher names a missing folder.
+REPORT_MISSING_FILES = (ConsoleCollector, PickleCollector, TensorboardCollector, OptionalCollector)
 
 
 def add_collector(name: str, constructor: CollectorConstructor) -> None:
@@ -52,14 +56,19 @@ class CollectorDispatcher:
         available = {**AVAILABLE_COLLECTORS, **(custom or {})}
         check_names(names(collectors), available, "collectors")
         folder = None if base_dir is None else os.fspath(base_dir)
-        self._collectors = {name: available[name](folder) for name in names(collectors)}
+        self._collectors: dict[str, Collector] = {}
+        self._new_folders: dict[str, list[Path]] = {}
+        for name in names(collectors):
+            before = _collector_folders(folder)
+            self._collectors[name] = available[name](folder)
+            self._new_folders[name] = sorted(_collector_folders(folder) - before)
         self._known = {*available, *(c.get_name() for c in self._collectors.values())}
         self._loaded_state: State = {}
         self._unflushed: set[str] = set()
 
     def start(self, run: RunInfo) -> None:
         for collector in self._collectors.values():
-            if isinstance(collector, Collector):  # one written for Dopamine has no such hook
+            if isinstance(collector, Collector):  # Dopamine's collectors have no such hook
                 collector.start(run)
 
     def write(
@@ -99,11 +108,22 @@ class CollectorDispatcher:
         return self._loaded_state | {
             name: collector.state_dict()
             for name, collector in self._collectors.items()
-            if hasattr(collector, "state_dict")  # one written for Dopamine has none
+            if hasattr(collector, "state_dict")  # Dopamine's collectors have no state
         }
 
     def load_state_dict(self, state: State) -> None:
         self._loaded_state = state
         for name, collector in self._collectors.items():
+            lost = self._new_folders.pop(name, []) if name in state else []
+            if lost and not isinstance(collector, REPORT_MISSING_FILES):
+                warn_missing(lost, f"The {name} collector goes on without its earlier files.")
             if hasattr(collector, "load_state_dict"):
-                collector.load_state_dict(state.get(name, {}))
+                try:
+                    collector.load_state_dict(state.get(name, {}))
+                except FileNotFoundError as error:  # a user's collector may count on its files
+                    path = Path(error.filename or f"A file of the {name} collector")
+                    warn_missing([path], f"The {name} collector could not restore its state.")
+
+
+def _collector_folders(base_dir: str | None) -> set[Path]:
+    return set() if base_dir is None else set(Path(base_dir).glob("metrics/*"))

@@ -1,9 +1,11 @@
-"""A line for each statistic, logged and appended to `console.log`."""
+"""Logs a line for each statistic, and appends it to `console.log`."""
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TextIO
 
-from dqn.metrics.collector import BaseDir, Collector
+from dqn.metrics.collector import BaseDir, Collector, warn_missing
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.support.files import cut_back, own_file, sync
 from dqn.types import State
@@ -17,6 +19,7 @@ class ConsoleCollector(Collector):
         self._path = None
         if base_dir is not None and save_to_file:
             self._path = own_file(self._folder() / "console.log")
+            self._existed = self._path.exists()
             self._path.touch()
 
     def get_name(self) -> str:
@@ -31,15 +34,27 @@ class ConsoleCollector(Collector):
         for line in lines:
             logger.info(line)
         if self._path:
-            with self._path.open("a", encoding="utf-8") as file:
+            with self._opened(self._path) as file:
                 file.writelines(f"{line}\n" for line in lines)
 
     def state_dict(self) -> State:
         if not self._path:
             return {}
+        self._opened(self._path).close()
         sync(self._path)
         return {"bytes": self._path.stat().st_size}
 
     def load_state_dict(self, state: State) -> None:
-        if self._path:
-            cut_back(self._path, state.get("bytes", 0))
+        if not self._path:
+            return
+        length = state.get("bytes", 0)
+        cut_back(self._path, length)
+        if self._path.stat().st_size < length:
+            if self._existed:
+                logger.warning("%s has lost some of its lines.", self._path)
+            else:
+                warn_missing([self._path], "It starts again without its earlier lines.")
+
+    def _opened(self, path: Path) -> TextIO:
+        self._folder()  # this makes the folder again if it was deleted
+        return path.open("a", encoding="utf-8")

@@ -1,4 +1,4 @@
-"""`logs/log_<iteration>`, as Dopamine's `colab.utils` reads them: each holds the whole history."""
+"""Writes `logs/log_<iteration>` for Dopamine's `colab.utils`. Each file holds the whole history."""
 
 import copy
 import pickle
@@ -6,13 +6,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dqn.metrics.collector import BaseDir, Collector
+from dqn.metrics.collector import BaseDir, Collector, warn_missing
+from dqn.metrics.history import History, row_key
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.support.files import write_bytes
 from dqn.types import State
 
 KEPT_FILES = 4
-GAME_KEYS = [f"{p}_episode_{what}" for p in ("train", "eval") for what in ("lengths", "returns")]
+EPISODE_KEYS = [
+    f"{phase}_episode_{what}" for phase in ("train", "eval") for what in ("lengths", "returns")
+]
 ITERATION_KEYS = {
     "Train/AverageReturns": "train_average_return",
     "Train/AverageStepsPerSecond": "train_average_steps_per_second",
@@ -21,16 +24,16 @@ ITERATION_KEYS = {
 
 
 class DopamineLogsCollector(Collector):
-    """Statistics of the type `game` gather until an iteration's own statistics say its number."""
+    """Holds back the episodes, which are statistics of the type `game`, until an iteration ends."""
 
     def __init__(self, base_dir: BaseDir) -> None:
         super().__init__(None)
         if base_dir is None:
             raise ValueError("DopamineLogsCollector writes files, so it needs a base_dir.")
-        self._logs = Path(base_dir, "logs")  # the loader looks here
+        self._logs = Path(base_dir, "logs")  # Dopamine's loader looks here
         self._logs.mkdir(parents=True, exist_ok=True)
-        self._history: dict[str, dict[str, list[float]]] = {}
-        self._games: dict[str, list[float]] = {}
+        self._history = History()
+        self._episodes: dict[str, list[float]] = {}
 
     def get_name(self) -> str:
         return "dopamine_logs"
@@ -38,29 +41,58 @@ class DopamineLogsCollector(Collector):
     def write(self, statistics: Sequence[StatisticsInstance]) -> None:
         for statistic in statistics:
             if statistic.type == "game":
-                self._games.setdefault(statistic.name, []).append(statistic.value)
+                self._episodes.setdefault(statistic.name, []).append(statistic.value)
             elif key := ITERATION_KEYS.get(statistic.name):
-                name = f"iteration_{statistic.step}"
-                if name not in self._history:
-                    keys = (*GAME_KEYS, *ITERATION_KEYS.values())
-                    self._history[name] = {key: self._games.pop(key, []) for key in keys}
-                self._history[name][key].append(float(statistic.value))
+                if row_key(statistic.step) not in self._history.rows:
+                    for name in (*EPISODE_KEYS, *ITERATION_KEYS.values()):
+                        self._history.extend(statistic.step, name, self._episodes.pop(name, []))
+                self._history.extend(statistic.step, key, [float(statistic.value)])
 
     def flush(self) -> None:
-        if self._history:
-            newest = int(next(reversed(self._history)).removeprefix("iteration_"))
-            write_bytes(self._logs / f"log_{newest}", pickle.dumps(self._history))
-            self._keep(range(newest - KEPT_FILES + 1, newest + 1))
+        self._logs.mkdir(exist_ok=True)
+        kept = self._kept()
+        if kept:
+            self._write_log(kept[-1])
+            self._remove_all_but(kept)
 
     def state_dict(self) -> State:
-        return copy.deepcopy({"history": self._history, "games": self._games})
+        return {"history": self._history.pack(), "games": copy.deepcopy(self._episodes)}
 
     def load_state_dict(self, state: State) -> None:
-        state = copy.deepcopy(state)
-        self._history, self._games = state.get("history", {}), state.get("games", {})
-        self.flush() if self._history else self._keep(range(0))
+        self._history = History(state.get("history"))
+        self._episodes = copy.deepcopy(state.get("games", {}))
+        kept, files = self._kept(), self._files()
+        # Iterations after the checkpoint may have pushed out older files, which is no loss.
+        pushed_out = max(files, default=-1) - KEPT_FILES
+        if missing := [self._path(n) for n in kept if n not in files and n > pushed_out]:
+            warn_missing(missing, "No value is lost: the checkpoint restores these logs.")
+        for iteration in kept:
+            self._write_log(iteration)
+        self._remove_all_but(kept)
 
-    def _keep(self, iterations: range) -> None:
-        for path in self._logs.iterdir():
-            if (match := re.fullmatch(r"log_(\d+)", path.name)) and int(match[1]) not in iterations:
+    def _kept(self) -> list[int]:
+        """The iterations whose files stay on disk, oldest first."""
+        if not (rows := self._history.rows):
+            return []
+        newest = _iteration_of(next(reversed(rows)))
+        return [n for n in range(newest - KEPT_FILES + 1, newest + 1) if row_key(n) in rows]
+
+    def _write_log(self, iteration: int) -> None:
+        rows = {k: row for k, row in self._history.rows.items() if _iteration_of(k) <= iteration}
+        write_bytes(self._path(iteration), pickle.dumps(rows))
+
+    def _remove_all_but(self, iterations: Sequence[int]) -> None:
+        for iteration, path in self._files().items():
+            if iteration not in iterations:
                 path.unlink()
+
+    def _path(self, iteration: int) -> Path:
+        return self._logs / f"log_{iteration}"
+
+    def _files(self) -> dict[int, Path]:
+        matches = {path: re.fullmatch(r"log_(\d+)", path.name) for path in self._logs.iterdir()}
+        return {int(match[1]): path for path, match in matches.items() if match}
+
+
+def _iteration_of(key: str) -> int:
+    return int(key.removeprefix("iteration_"))

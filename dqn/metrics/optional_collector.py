@@ -1,4 +1,4 @@
-"""A collector whose failure is a warning: no run should end because a dashboard is down."""
+"""Turns a collector's failure into a warning, so that no run ends because a service is down."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ class OptionalCollector(Collector):
         self._name = name
         self._state: State = {}
         self._inner: Collector | None = None
-        with self._forgiving():
+        with self._warning_on_failure():
             self._inner = make(base_dir)
 
     def get_name(self) -> str:
@@ -41,9 +41,9 @@ class OptionalCollector(Collector):
         self._call(lambda inner: inner.close())
 
     def state_dict(self) -> State:
-        """After a failure, the last state from before it."""
+        """After a failure, this returns the last state from before it."""
         if self._inner:
-            with self._forgiving():
+            with self._warning_on_failure():
                 self._state = self._inner.state_dict()
         return self._state
 
@@ -53,11 +53,11 @@ class OptionalCollector(Collector):
 
     def _call(self, action: Callable[[Collector], None]) -> None:
         if self._inner:
-            with self._forgiving():
+            with self._warning_on_failure():
                 action(self._inner)
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _warning_on_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -1,4 +1,4 @@
-"""One named value at one step."""
+"""A statistic is one named value at one step."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,6 +1,5 @@
-"""Weights & Biases and MLflow. A resume goes on in the same run of theirs."""
+"""Sends statistics to Weights & Biases and MLflow. A resume continues the same run there."""
 
-import fcntl
 import json
 import os
 import re
@@ -13,7 +12,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from dqn.metrics.collector import BaseDir, Collector, RunInfo
+from filelock import FileLock
+
+from dqn.metrics.collector import BaseDir, Collector, RunInfo, warn_missing
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.support.files import write_json
 from dqn.types import State
@@ -21,13 +22,14 @@ from dqn.types import State
 SEND_SECONDS = 10.0
 PROJECT = "dqn-atari"
 RECORD_VERSION = 1
+MLFLOW_LOCK = ".mlflow.lock"  # in the working folder, as MLflow's default store is
 BY_ITERATION = ("Train/", "Eval/")
 
 
 class Tracker(Collector):
-    """A service cannot be cut back to a checkpoint, so what a resume repeats is left out.
+    """A service cannot be cut back to a checkpoint, so the steps that a resume repeats are skipped.
 
-    `run.json` holds the service's id for the run, and the last step and value sent of each name.
+    `run.json` holds the service's id for the run, and the last step and value sent for each name.
     """
 
     def __init__(self, base_dir: BaseDir) -> None:
@@ -70,7 +72,7 @@ class Tracker(Collector):
     def flush(self) -> None:
         waiting, self._waiting, self._sent_at = self._waiting, [], time.monotonic()
         if waiting:
-            if not self._connected:  # used without a trainer
+            if not self._connected:  # the collector is being used without a trainer
                 self.start(RunInfo(self._folder().parents[1].name, None, {}))
             self._send(waiting)
             self._sent |= {one.name: [one.step, float(one.value)] for one in waiting}
@@ -78,7 +80,11 @@ class Tracker(Collector):
 
     def state_dict(self) -> State:
         self.flush()  # a resume from this checkpoint will not repeat these
-        return {}
+        return {"started": self._id is not None}
+
+    def load_state_dict(self, state: State) -> None:
+        if state.get("started") and not self._record.exists():
+            warn_missing([self._record], f"The rest goes into a new {self.get_name()} run.")
 
     def cut_short(self, status: str) -> None:
         self._status = status
@@ -94,11 +100,12 @@ class Tracker(Collector):
     def _write_record(self) -> None:
         record = {"format_version": RECORD_VERSION, "id": self._id, "sent": self._sent}
         record["file"] = str(self._record.absolute())
+        self._folder()  # this makes the folder again if it was deleted
         write_json(self._record, json.loads(json.dumps(record), parse_constant=lambda _: None))
 
 
 class WandbCollector(Tracker):
-    """`WANDB_MODE`, `WANDB_PROJECT` and its other variables apply."""
+    """`WANDB_MODE`, `WANDB_PROJECT` and W&B's other environment variables apply."""
 
     def get_name(self) -> str:
         return "wandb"
@@ -117,7 +124,7 @@ class WandbCollector(Tracker):
             config=run.settings,
             allow_val_change=True,
             dir=str(self._folder()),
-            # A resume refuses links in a run folder, and the screen is not the service's to wrap.
+            # A resume refuses links in a run folder, and W&B must not capture the terminal.
             settings=wandb.Settings(symlink=False, console="off", quiet=True),
         )
         self._defined: set[str] = set()
@@ -139,7 +146,7 @@ class WandbCollector(Tracker):
 
 
 class MlflowCollector(Tracker):
-    """`MLFLOW_TRACKING_URI` and its other variables apply."""
+    """`MLFLOW_TRACKING_URI` and MLflow's other environment variables apply."""
 
     def get_name(self) -> str:
         return "mlflow"
@@ -152,11 +159,9 @@ class MlflowCollector(Tracker):
         from mlflow.entities import Param
 
         with ExitStack() as stack:
-            # A sweep's jobs would race to make the store and the experiment.
-            with suppress(OSError):
-                descriptor = os.open(os.getcwd(), os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # Without the lock, a sweep's jobs would race to make the store and the experiment.
+            with suppress(OSError, NotImplementedError):  # the folder may not allow a lock
+                stack.enter_context(FileLock(MLFLOW_LOCK))
             self._client = client = MlflowClient()
             if known_id:
                 client.update_run(known_id, status="RUNNING")

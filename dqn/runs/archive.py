@@ -1,14 +1,16 @@
-"""The one container of policies, checkpoints and replay: a versioned, checksummed safetensors file.
+"""Reads and writes archives: the safetensors files that hold policies, checkpoints and replay.
 
-Arrays are its tensors. Everything else is JSON under the metadata key `dqn`, after a SHA-256 of
-that JSON and of the arrays. Reading one runs no code.
+Arrays are the file's tensors, and everything else is JSON. The metadata key `dqn` holds a SHA-256
+of the whole, then the archive's kind, version and JSON. A checkpoint's JSON grows with the run and
+safetensors limits a header to 100 MB, so there it is one more tensor. Reading runs no code.
 """
 
+import gzip
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,14 +23,43 @@ from dqn.errors import DamagedFileError, DqnError
 from dqn.support.files import replacing
 from dqn.types import Array, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # each kind of archive begins at this version
 _ARRAY = "$array"
+_JSON = "$json"
+
+
+def _checkpoint_1_to_2(content: State) -> None:
+    """Version 2 packs the collectors' histories, and notes that a tracker has a run."""
+    collectors = content.get("state", {}).get("reporter", {}).get("collectors", {})
+    for name in collectors.keys() & {"pickle", "dopamine_logs"}:
+        if history := collectors[name].get("history"):
+            packed = gzip.compress(f"{json.dumps(history)}\n".encode(), compresslevel=1, mtime=0)
+            collectors[name]["history"] = np.frombuffer(packed, np.uint8)
+    for name in collectors.keys() & {"mlflow", "wandb"}:
+        collectors[name]["started"] = True
+
+
+# To change what a kind of archive holds, append a function that edits the content of the version
+# before in place. That raises the version of this kind alone. A released function never changes.
+MIGRATIONS: dict[str, list[Callable[[State], None]]] = {
+    "checkpoint": [_checkpoint_1_to_2],
+}
+
+
+def format_version(kind: str) -> int:
+    """The version in which this release writes archives of `kind`."""
+    return FORMAT_VERSION + len(MIGRATIONS.get(kind, []))
 
 
 def write_archive(path: Path, kind: str, content: State) -> str:
     """Write atomically, without copying the arrays, and return the checksum."""
     arrays: dict[str, Array] = {}
-    header = {"kind": kind, "version": FORMAT_VERSION, "content": _split(content, "", arrays)}
+    header: State = {"kind": kind, "version": format_version(kind)}
+    plain = _split(content, "", arrays)
+    if kind == "checkpoint":
+        arrays[_JSON] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
+    else:
+        header["content"] = plain
     text = json.dumps(header)
     checksum = _checksum(text, arrays)
     with replacing(path) as partial:
@@ -45,21 +76,24 @@ def write_archive(path: Path, kind: str, content: State) -> str:
 
 
 def read_archive(path: Path, kind: str, checksum: str | None = None) -> State:
-    """Read and verify a file. With `checksum`, it must also be that very file."""
+    """Read, verify and migrate an archive. If `checksum` is given, the file's must equal it."""
     with _opened(path, kind) as file:
         stored, _, text = file.metadata()["dqn"].partition(" ")
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(text, arrays) != stored or checksum not in (None, stored):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
         header = json.loads(text)
-        if header["version"] > FORMAT_VERSION:
-            raise DqnError(
-                f"{path} has format version {header['version']}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade the package to open it."
-            )
         if header["kind"] != kind:
             raise DamagedFileError(f"{path} is a {header['kind']} file, not a {kind} file.")
-        content: State = _join(header["content"], arrays)
+        if header["version"] > format_version(kind):
+            raise DqnError(
+                f"{path} has format version {header['version']}, and this release reads up to "
+                f"{format_version(kind)}. Upgrade the package to open it."
+            )
+        plain = header["content"] if "content" in header else json.loads(arrays[_JSON].tobytes())
+        content: State = _join(plain, arrays)
+        for migrate in MIGRATIONS.get(kind, [])[header["version"] - FORMAT_VERSION :]:
+            migrate(content)
         return content
 
 
@@ -67,11 +101,11 @@ def read_archive(path: Path, kind: str, checksum: str | None = None) -> State:
 def _opened(path: Path, kind: str) -> Iterator[Any]:
     if not path.is_file():
         raise DamagedFileError(f"{path} is missing.")
-    path.open("rb").close()  # a file that may not be read is not a damaged one
+    path.open("rb").close()  # a permission error must not be reported as damage
     try:
         with safe_open(path, framework="numpy") as file:
             yield file
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(
             f"{path} is truncated, damaged, or not a {kind} file of this trainer."
         ) from error
@@ -86,6 +120,7 @@ def _checksum(text: str, arrays: dict[str, Array]) -> str:
 
 
 def _split(node: Any, name: str, arrays: dict[str, Array]) -> Any:
+    """Move the arrays under `node` into `arrays`, and return the rest as plain data."""
     if isinstance(node, np.ndarray):
         arrays[name] = np.asarray(node, order="C")
         return {_ARRAY: name}

@@ -89,8 +89,8 @@ def test_allowlists_take_exact_known_names(monkeypatch):
 
 
 def test_a_run_sends_frequent_statistics_to_tensorboard_alone():
-    own = "+metrics.custom.mine={_target_:test_metrics.Listener,prefix:my_}"
-    run(*CARTPOLE, own, "run_dir=run")
+    custom = "+metrics.custom.mine={_target_:test_metrics.Listener,prefix:my_}"
+    run(*CARTPOLE, custom, "run_dir=run")
     iteration = {
         *("Train/NumEpisodes", "Train/AverageReturns", "Train/AverageStepsPerSecond"),
         *("Eval/NumEpisodes", "Eval/AverageReturns"),
@@ -106,9 +106,9 @@ def test_a_run_sends_frequent_statistics_to_tensorboard_alone():
     heard = Path("run/metrics/listener/heard").read_text().split()
     assert set(heard) == {f"my_{name}" for name in iteration}
 
-    games = [(int(r["step"]), float(r["score"])) for r in episodes("run") if r["phase"] == "train"]
-    assert curves["Episode/Score"] == games
-    second = [score for step, score in games if 200 < step <= 400]
+    scores = [(int(r["step"]), float(r["score"])) for r in episodes("run") if r["phase"] == "train"]
+    assert curves["Episode/Score"] == scores
+    second = [score for step, score in scores if 200 < step <= 400]
     assert history["iteration_1"]["Train/AverageReturns"] == [pytest.approx(np.mean(second))]
 
 

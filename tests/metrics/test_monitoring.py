@@ -115,18 +115,18 @@ def test_wandb_goes_on_in_the_same_run():
     assert_same_curves(found)
 
 
-def test_dopamine_logs_hold_each_game_once():
+def test_dopamine_logs_hold_each_episode_once():
     crash_and_resume("dopamine_logs")
     newest = max(Path("run/logs").glob("log_[0-9]*"))
     data = pickle.loads(newest.read_bytes())
     assert (newest.name, list(data)) == ("log_2", ["iteration_0", "iteration_1", "iteration_2"])
     for number, logged in enumerate(data.values()):
         for phase in ("train", "eval"):
-            games = [g for g in episodes("run") if g["phase"] == phase]
-            games = [g for g in games if (int(g["step"]) - 1) // 200 == number]
-            scores = [float(game["score"]) for game in games]
+            rows = [row for row in episodes("run") if row["phase"] == phase]
+            rows = [row for row in rows if (int(row["step"]) - 1) // 200 == number]
+            scores = [float(row["score"]) for row in rows]
             assert logged[f"{phase}_episode_returns"] == scores
-            assert logged[f"{phase}_episode_lengths"] == [int(game["length"]) for game in games]
+            assert logged[f"{phase}_episode_lengths"] == [int(row["length"]) for row in rows]
             assert logged[f"{phase}_average_return"] == [pytest.approx(sum(scores) / len(scores))]
 
 
@@ -135,5 +135,6 @@ def test_a_failing_optional_collector_is_one_warning(method, monkeypatch, capsys
     for quiet in ("_connect", "_send", "_disconnect"):
         monkeypatch.setattr(MlflowCollector, quiet, lambda *_: "id")
     monkeypatch.setattr(MlflowCollector, method, lambda *_: 1 / 0)
-    assert run(*CARTPOLE, "metrics.collectors=[mlflow]")["status"] == "finished"
+    brief = ["runner.total_steps=120", "runner.iteration_steps=60"]
+    assert run(*CARTPOLE, *brief, "metrics.collectors=[mlflow]")["status"] == "finished"
     assert capsys.readouterr().out.count("Warning: The mlflow collector failed") == 1

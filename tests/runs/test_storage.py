@@ -1,7 +1,9 @@
 """Damaged files, full disks, and files from strangers."""
 
+import contextlib
 import errno
 import itertools
+import json
 import os
 import pickle
 import resource
@@ -10,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 
-from dqn import archive
 from dqn.config.load import load_settings
 from dqn.errors import DamagedFileError, DqnError
 from dqn.evaluation.command import evaluate
 from dqn.replay.log import Log
+from dqn.runs import archive
 from dqn.runs.archive import read_archive, write_archive
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.policy import Policy
@@ -41,11 +44,18 @@ DAMAGE = {
 }
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("trained")):
+        run(*CARTPOLE, "run_dir=unbroken")
+        run(*CARTPOLE, "run_dir=run", "runner.total_steps=400")
+    return folder
+
+
 @pytest.fixture
-def halfway():
+def halfway(trained, tmp_path):
     """`run` at step 400, with a checkpoint from step 200 too, and `unbroken` at 600."""
-    run(*CARTPOLE, "run_dir=unbroken")
-    run(*CARTPOLE, "run_dir=run", "runner.total_steps=400")
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
 
 
 def go_on(folder="run"):
@@ -162,27 +172,56 @@ def test_a_save_writes_only_new_rows_and_prunes_the_rest():
     assert loaded[np.arange(loaded.first, loaded.end)]["value"].tolist() == list(range(18, 24))
 
 
-def test_every_flipped_byte_is_noticed():
+@pytest.mark.parametrize("kind", ["policy", "checkpoint"])
+def test_every_flipped_byte_is_noticed(kind):
     path = Path("file")
-    write_archive(path, "test", {"a": np.arange(6).reshape(2, 3).T, "b": [1.5, None]})
-    assert read_archive(path, "test")["a"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    write_archive(path, kind, {"a": np.arange(6).reshape(2, 3).T, "b": [1.5, None]})
+    assert read_archive(path, kind)["a"].tolist() == [[0, 3], [1, 4], [2, 5]]
     for position in range(path.stat().st_size):
         flip(path, position)
         with pytest.raises(DamagedFileError):
-            read_archive(path, "test")
+            read_archive(path, kind)
         flip(path, position)
 
 
 def test_newer_formats_and_wrong_files_get_clear_errors(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 2)
+        patch.setattr(archive, "FORMAT_VERSION", 90)
         run(*CARTPOLE, "run_dir=run", "runner.total_steps=200")
     for attempt in (go_on, lambda: Policy.load(Path("run/policy.safetensors"))):
-        with pytest.raises(DqnError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(DqnError, match=r"format version 9\d.*Upgrade"):
             attempt()
     write_archive(Path("other"), "checkpoint", {})
     with pytest.raises(DqnError, match="is a checkpoint file, not a policy file"):
         Policy.load(Path("other"))
+
+
+def header_of(path):
+    with safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["dqn"].partition(" ")[2])
+
+
+def test_a_migration_raises_one_kinds_version_and_runs_on_older_files_only(monkeypatch):
+    monkeypatch.setitem(archive.MIGRATIONS, "note", migrations := [])
+    for version in (1, 2, 3):
+        write_archive(Path(f"v{version}"), "note", {"migrated": []})
+        assert header_of(f"v{version}")["version"] == version
+        migrations.append(lambda content, version=version: content["migrated"].append(version))
+    migrated = [read_archive(Path(f"v{version}"), "note")["migrated"] for version in (1, 2, 3)]
+    assert migrated == [[1, 2, 3], [2, 3], [3]]
+    write_archive(Path("policy"), "policy", {})
+    assert header_of("policy")["version"] == 1
+
+
+def test_a_checkpoints_header_does_not_grow_with_its_state():
+    lengths = []
+    for count in (1, 10_000):
+        store, state = CheckpointStore(Path(str(count))), {"a collector's": ["value"] * count}
+        store.save(state, {})
+        assert store.read(0).state == state
+        path = Path(str(count), "state-000000.safetensors")
+        lengths.append(int.from_bytes(path.read_bytes()[:8], "little"))
+    assert lengths[1] <= lengths[0] + 16  # a tensor's shape and end take more digits
 
 
 class Trap:

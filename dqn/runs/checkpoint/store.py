@@ -1,4 +1,4 @@
-"""Numbered checkpoints, and the replay pieces that they share.
+"""Stores numbered checkpoints, and the pieces of replay that they share.
 
 A checkpoint is one state file. It lists, with their checksums, the pieces that hold its replay.
 Pieces are written first and never change, and the state file appears last and all at once.
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 class Journal(Protocol):
-    """Rows `first` to `end - 1`, which never change once written."""
+    """An append-only part of the replay. It holds rows `first` to `end - 1`."""
 
     piece_rows: int
 
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
     journal: str
     start: int
     stop: int
-    number: int  # of the checkpoint that wrote it
+    number: int  # the number of the checkpoint that wrote this piece
     checksum: str
 
 
@@ -62,7 +62,7 @@ class CheckpointStore:
         self._pieces_by_number: dict[int, list[Piece]] = {}
 
     def numbers(self) -> list[int]:
-        """Of the checkpoints on disk, newest first."""
+        """The numbers of the checkpoints on disk, newest first."""
         names = (re.fullmatch(r"state-(\d+)\.safetensors", p.name) for p in self._folder.glob("*"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
@@ -72,7 +72,7 @@ class CheckpointStore:
         number = max(self.numbers(), default=-1) + 1
         pieces = [piece for piece in self._pieces if piece.stop > journals[piece.journal].first]
         if not all(self._piece_path(piece).exists() for piece in pieces):
-            pieces = []  # removed under the running process, which still has it all
+            pieces = []  # someone deleted pieces during the run, so write the whole replay again
         try:
             for name, journal in journals.items():
                 saved = max((p.stop for p in pieces if p.journal == name), default=journal.first)
@@ -111,7 +111,8 @@ class CheckpointStore:
             )
         if not with_replay or not (damage := self._replay_damage(newest)):
             return newest
-        if any(self._piece_path(piece).exists() for piece in newest.pieces):  # or it was dropped
+        # A replay with no piece left was dropped on purpose, and the older one is gone too.
+        if any(self._piece_path(piece).exists() for piece in newest.pieces):
             logger.warning("%s Trying the checkpoint before.", damage)
             before = next(readable, None)
             if before and before.number > 0 and not self._replay_damage(before):
@@ -135,7 +136,7 @@ class CheckpointStore:
         return None
 
     def discard_newest(self, unfit: Callable[[State], bool]) -> State:
-        """Remove checkpoints while the newest is unfit and has a fallback. Returns what is left."""
+        """Remove unfit checkpoints, newest first, but never all. Return the newest state left."""
         checkpoints = self._readable()
         if (newest := next(checkpoints, None)) is None:
             raise DamagedFileError(f"{self._folder} holds no usable checkpoint.")
@@ -170,12 +171,12 @@ class CheckpointStore:
             self._pieces_by_number.pop(number, None)
         needed = set()
         for number in numbers[: self._keep]:
-            with suppress(DamagedFileError):  # a damaged checkpoint needs nothing
+            with suppress(DamagedFileError):  # a damaged checkpoint keeps no pieces alive
                 if number not in self._pieces_by_number:
                     self.read(number)
                 needed |= {self._piece_path(piece) for piece in self._pieces_by_number[number]}
         unneeded = set(self._piece_files()) - needed
-        for folder in (self._folder, self._replay):  # what a killed save left behind
+        for folder in (self._folder, self._replay):  # a killed save leaves scratch files behind
             unneeded |= {*folder.glob(f".*{PARTIAL_SUFFIX}"), *folder.glob(".tmp??????")}
         for path in unneeded:
             path.unlink()
