@@ -15,10 +15,11 @@ checkpoint:
 hydra:
   sweeper:
     direction: maximize
-    n_trials: 30
-    n_jobs: 2 # trials that are chosen together; a launcher can run them side by side
+    n_trials: 30 # the total, however often the search is stopped
+    storage: null # a database for the trials, as in sqlite:///search.db
+    n_jobs: 2 # this many trials are chosen together, and a launcher can run them side by side
     sampler:
-      seed: 0 # so the same command asks for the same trials, and finds the finished ones
+      seed: 0 # with a seed, a repeated command asks for the same trials and skips the finished ones
     params:
       agent.optimizer.learning_rate: tag(log, interval(2e-4, 3e-3))
       agent.n_step: choice(1, 2, 4, 8)

@@ -1,4 +1,4 @@
-"""A multirun: check every job, fix the experiment's name, launch, and count the outcomes."""
+"""Runs a sweep: checks every job, names the experiment, launches, and counts the outcomes."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ register()  # a launcher's worker imports this module, and then composes its job
 
 
 class StopRelay(Signals):
-    """Hands a stop on to the jobs, which may be in other processes or on other machines."""
+    """Passes a stop signal on to the jobs, which may be in other processes or on other machines."""
 
     def __init__(self, board: Board, engine: Engine) -> None:
         # Jobs that Slurm has queued should outlast a closed terminal.
@@ -51,7 +51,7 @@ def run_sweep(flags: Sequence[str], overrides: Sequence[str], source: Source) ->
     if first.dry_run:
         return
 
-    added, name = [], first.name
+    added, name, has_scores = [], first.name, False
     with ExitStack() as cleanup:
         if engine.kind == "ray":
             _connect_to_ray(grid, cleanup)
@@ -66,9 +66,19 @@ def run_sweep(flags: Sequence[str], overrides: Sequence[str], source: Source) ->
                 say(f"To go on with this sweep later, repeat the command with name={name}")
         if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
             added.append(f"hydra.sweep.dir={quote(str(folder))}")
+        if grid.sweeper.get("storage"):
+            from dqn.sweeps.search import stored_study  # Optuna is optional
+
+            study = stored_study(grid.sweeper, first, _search_space(grid, overrides), folder)
+            changes = cleanup.enter_context(study)
+            has_scores = changes["n_trials"] < grid.trials
+            added += [
+                f"hydra.sweeper.{key}={quote(value) if isinstance(value, str) else value}"
+                for key, value in changes.items()
+            ]
         mode = [] if MULTIRUN_FLAGS & {*flags, *overrides} else ["--multirun"]
         outcomes = _launch(grid, engine, folder, [*overrides, *added, *flags, *mode])
-    _tally(outcomes, grid, None if first.run_dir or first.resume else folder)
+    _tally(outcomes, grid, None if first.run_dir or first.resume else folder, has_scores)
 
 
 def job(config: DictConfig, sweep: Sweep, swept: Sequence[str]) -> float | None:
@@ -76,6 +86,13 @@ def job(config: DictConfig, sweep: Sweep, swept: Sequence[str]) -> float | None:
     return sweep.run_job(
         hydra.job.num, lambda: labelled(to_settings(config, hydra), hydra.overrides.task, swept)
     )
+
+
+def _search_space(grid: Grid, overrides: Sequence[str]) -> dict[str, str]:
+    """The range of each searched key, as it was written but for spaces."""
+    params = [f"{key}={value}" for key, value in (grid.sweeper.get("params") or {}).items()]
+    pairs = [text.lstrip("+").partition("=")[::2] for text in (*params, *overrides)]
+    return {key: value.replace(" ", "") for key, value in pairs if key in grid.swept}
 
 
 def _check(grid: Grid, engine: Engine) -> None:
@@ -89,6 +106,10 @@ def _check(grid: Grid, engine: Engine) -> None:
         first.dry_run or shutil.which("sbatch")
     ):
         raise ConfigError("launcher=slurm: there is no sbatch here. Start it on a login node.")
+    if grid.sweeper.get("storage"):
+        from dqn.sweeps.search import check_storage  # Optuna is optional
+
+        check_storage(grid.sweeper)
     from dqn.sweeps.checks import check_jobs, one_folder_for_all  # imports torch
 
     if grid.trials and (chosen := first.run_dir or first.resume):
@@ -98,9 +119,9 @@ def _check(grid: Grid, engine: Engine) -> None:
 
 
 def _connect_to_ray(grid: Grid, cleanup: ExitStack) -> None:
-    """Before the launcher would, because Ray takes SIGTERM for itself as it starts."""
+    """Connect before our signal handlers are set, because Ray replaces SIGTERM's as it starts."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # it would fold the jobs' lines into one
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # Ray would merge the jobs' similar lines
     import ray
 
     try:
@@ -138,17 +159,20 @@ def _launch(grid: Grid, engine: Engine, folder: Path, arguments: list[str]) -> l
                 f"stands:\n  {command('status', 'runs', folder)}"
             ) from error
         finally:
-            if all_ended:  # jobs that are still queued or running need it
+            if all_ended:  # jobs that are still queued or running need the board
                 shutil.rmtree(board.path, ignore_errors=True)
 
 
-def _tally(outcomes: Sequence[Outcome], grid: Grid, folder: Path | None) -> None:
+def _tally(outcomes: Sequence[Outcome], grid: Grid, folder: Path | None, has_scores: bool) -> None:
+    """`has_scores` says that an earlier command finished some trials of this search."""
     counts = Counter(outcome.status for outcome in outcomes)
-    say(f"Jobs: {', '.join(f'{count} {status}' for status, count in sorted(counts.items()))}.")
-    if folder and counts["finished"]:
+    tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+    say(f"Jobs: {tally or 'none left to run'}.")
+    has_scores = has_scores or counts["finished"] > 0
+    if folder and has_scores:
         say(f"For the figures and tables:\n  {command('report', 'runs', folder)}")
-    # To diverge is an answer to a search's question, as long as some trial gave another.
-    harmless = ("finished", "diverged") if grid.trials and counts["finished"] else ("finished",)
+    # In a search, a trial that diverges is a result, as long as another trial has a score.
+    harmless = ("finished", "diverged") if grid.trials and has_scores else ("finished",)
     if failed := [outcome for outcome in outcomes if outcome.status not in harmless]:
         lines = [f"\n  #{one.job} {one.folder or ''}: {one.error or one.status}" for one in failed]
         raise DqnError(f"{len(failed)} of {len(outcomes)} jobs failed.{''.join(lines)}")
