@@ -1,0 +1,24 @@
+"""The import contracts read the source. This checks what an import really loads."""
+
+import subprocess
+import sys
+
+IMPORT_ALL_BUT = """
+import importlib, pkgutil, sys
+import dqn.metrics, dqn.runs, dqn.support
+
+for package in (dqn.metrics, dqn.runs, dqn.support):
+    for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        if found.name not in sys.argv:
+            importlib.import_module(found.name)
+            assert "torch" not in sys.modules, f"{found.name} imports torch"
+            print(found.name)
+"""
+NEED_TORCH = ["dqn.runs.policy", "dqn.support.devices", "dqn.support.torch_private"]
+
+
+def test_run_folders_metrics_and_support_import_without_torch():
+    command = [sys.executable, "-c", IMPORT_ALL_BUT, *NEED_TORCH]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    assert "dqn.runs.checkpoint.store" in result.stdout.split()
