@@ -40,7 +40,7 @@ def main():
     time_calls(Guards, "check_envs")
     time_calls(Learner, "review")
     time_calls(ReplayBuffer, "update_priorities")  # inside `review`, and no guard
-    time_calls(update, "screen")
+    time_calls(update, "check_finite")
     time_calls(update, "gradient_norm")
     shares = []
     for agent, steps in (("dqn", 3000), ("fast", 15_000)):
@@ -48,7 +48,7 @@ def main():
         with learning(*overrides) as runner:
             spent.clear()
             advance(runner, steps)
-        guarding = spent["check_envs"] + spent["screen"] + spent["review"]
+        guarding = spent["check_envs"] + spent["check_finite"] + spent["review"]
         shares.append((guarding - spent["update_priorities"]) / spent["step"])
         norm = spent["gradient_norm"] / spent["step"]
         print(f"agent={agent}: guards {shares[-1]:.2%} of the loop, gradient norm {norm:.2%}")

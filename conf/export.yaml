@@ -4,10 +4,6 @@ defaults:
   - _self_
   - override hydra/job_logging: none
 
-checkpoint: null # a run folder, for its latest policy, or a policy file
-output: null # the file; null for one beside the policy
-trust: false # let the policy file import the user's code that it names
-
 hydra:
   job:
     name: export
@@ -17,5 +13,5 @@ hydra:
 
         dqn export checkpoint=RUN_FOLDER output=policy.onnx
 
-      == Settings (key=value) ==
-      $CONFIG
+      == Keys (key=value) ==
+      ${dqn.keys:export}

@@ -4,10 +4,6 @@ defaults:
   - _self_
   - override hydra/job_logging: none
 
-runs: null # a folder with runs at any depth, or a list of folders
-output: null # null for report/ in that folder
-scores: auto # across games: eval, train, or auto for eval if every run has it
-
 hydra:
   job:
     name: report
@@ -17,5 +13,5 @@ hydra:
 
         dqn report runs=outputs/NAME
 
-      == Settings (key=value) ==
-      $CONFIG
+      == Keys (key=value) ==
+      ${dqn.keys:report}

@@ -4,8 +4,6 @@ defaults:
   - _self_
   - override hydra/job_logging: none
 
-runs: outputs # a folder with runs at any depth, or a list of folders
-
 hydra:
   job:
     name: status
@@ -15,5 +13,5 @@ hydra:
 
         dqn status runs=outputs/NAME
 
-      == Settings (key=value) ==
-      $CONFIG
+      == Keys (key=value) ==
+      ${dqn.keys:status}

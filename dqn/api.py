@@ -30,7 +30,7 @@ from dqn.support.signals import Interrupted
 from dqn.training import session
 from dqn.training.audit.stages import Stages, watch_stages
 from dqn.training.build import build_agent, build_replay
-from dqn.training.checks import canonical, checked_spec
+from dqn.training.checks import Purpose, canonical, check_settings, log_cautions
 from dqn.training.envs import build_envs
 from dqn.training.warm_start import read_warm_start
 from dqn.types import Array, EnvSpec, Episode
@@ -121,7 +121,7 @@ def make_replay(settings: Settings) -> ReplayBuffer:
     """Returns an empty replay, whose `sample` gives what these settings' agent learns from."""
     spec = _spec(settings)
     replay = build_replay(settings, spec)
-    if settings.buffer.sampling != "rollout":
+    if not settings.learns_from_rollouts:
         return replay
     return RolloutBuffer(
         spec,
@@ -138,7 +138,8 @@ def make_replay(settings: Settings) -> ReplayBuffer:
 
 def make_agent(settings: Settings, replay: ReplayBuffer | None = None) -> Agent:
     """Returns a new agent. Any input normaliser is fitted to `replay`, as after the warm-up."""
-    spec = _spec(settings)
+    spec = _spec(settings, Purpose.UPDATE)
+    log_cautions(settings, spec, of_a_run=False)
     if settings.resume:
         raise ConfigError(
             "resume= is for train(). For an agent with a run's weights, use warm_start=."
@@ -231,7 +232,7 @@ def load_policy(source: Run | Path | str, device: str = "cpu", trust: bool = Fal
     return LoadedPolicy(stored, stored.build().to(choose_device(device)))
 
 
-def _spec(settings: Settings) -> EnvSpec:
+def _spec(settings: Settings, purpose: Purpose = Purpose.PLAY) -> EnvSpec:
     if not isinstance(settings, Settings):
         raise ConfigError('This takes settings. Make them with configure("env=pong", ...).')
-    return checked_spec(settings)
+    return check_settings(settings, purpose)

@@ -2,8 +2,14 @@
 
 import errno
 import signal
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class DqnError(Exception):
@@ -36,7 +42,7 @@ def death(exit_code: int) -> str:
     return f"died with signal {-exit_code} ({signal.strsignal(-exit_code)}){hint}"
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     """One message for the screen and for the summary."""
     if isinstance(error, DqnError):
         return str(error)
@@ -45,4 +51,28 @@ def explain(error: Exception) -> str:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "Free some disk space and resume." if full else "Check that path and its permissions."
         return f"{error.strerror}{where}. {fix}"
-    return f"{type(error).__name__}: {error}"
+    what = f"{type(error).__name__}: {error}"
+    if isinstance(error, SystemExit):
+        what = f"sys.exit({error.code!r}) was called"
+    frames = traceback.extract_tb(error.__traceback__)
+    # An installed env or plug-in is the next best place to look.
+    installed = [frame for frame in frames if _is_installed(frame.filename)]
+    blamed = users_frames(error) or (installed if frames and frames[-1] in installed else [])
+    return f"{what} ({blamed[-1].filename}, line {blamed[-1].lineno})" if blamed else what
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The calls from this package into the user's own files that led to `error`."""
+    frames = traceback.extract_tb(error.__traceback__)
+    first = next((at for at, f in enumerate(frames) if f.filename.startswith(_PACKAGE + "/")), 0)
+    return [frame for frame in frames[first:] if is_users_file(frame.filename)]
+
+
+def is_users_file(path: str) -> bool:
+    ours = path.startswith((f"{_PACKAGE}/", f"{_STANDARD_LIBRARY}/", "<"))
+    return not (ours or _is_installed(path))
+
+
+def _is_installed(path: str) -> bool:
+    in_library = not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+    return in_library and not path.startswith(f"{_PACKAGE}/")

@@ -4,5 +4,5 @@ defaults:
   - _self_
 
 sampling: rollout
-rollout_steps: 32 # in each env; times runner.num_envs, this takes the place of capacity
+rollout_steps: 32
 trace_lambda: 0.65

@@ -1,7 +1,11 @@
 # @package _global_
-# CartPole, with the agent's sizes and schedules cut to fit it.
+# CartPole, with a smaller network and shorter schedules. The algorithm stays the agent's.
 env:
   id: CartPole-v1
+
+preprocessing:
+  # CartPole's rewards are all 1, so clipping changes none, and it turns on the divergence guard.
+  clip_rewards: ${dqn.is_atari:${env.id},CartPole-v1}
 
 agent:
   network:

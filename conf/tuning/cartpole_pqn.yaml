@@ -1,4 +1,5 @@
 # @package _global_
+# A file here is named ENV_AGENT, and sets sizes and rates for that pair alone.
 agent:
   steps_per_update: 16
 

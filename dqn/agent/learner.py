@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dqn.agent import Agent, UpdateResult
-from dqn.agent.agent import normalizer_samples as normalizer_samples
+from dqn.agent.agent import normalizer_samples
 from dqn.agent.c51_support import wider_support
 from dqn.agent.guards import Guards, Link
 from dqn.agent.transfer import DeviceBatch, to_device

@@ -10,7 +10,7 @@ from dqn.envs.player import LARGEST_REWARD
 from dqn.errors import ConfigError, DqnError
 from dqn.schedules import scheduled
 from dqn.settings import AgentSettings
-from dqn.settings.agent import Weighted
+from dqn.settings.rewards import Weighted
 from dqn.support.plugins import blaming, load_plugin
 from dqn.types import Array, State, VectorStep
 

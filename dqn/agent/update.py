@@ -145,6 +145,3 @@ def check_finite(
     """Returns whether to skip the step, and the largest absolute Q-value and target."""
     largest_target = targets.abs().amax()  # C51 would clip an infinite one out of its loss
     return ~(loss + norm + largest_target).isfinite(), q_values.abs().amax(), largest_target
-
-
-screen = check_finite  # its name in release 0.1.0

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqn.envs.catalog import find_game
-from dqn.runs.discovery import Run
+from dqn.runs.discovery import StoredRun
 from dqn.runs.episodes import COLUMNS
 from dqn.settings import Settings
 from dqn.types import Array
@@ -27,7 +26,7 @@ class Budget(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    run: Run
+    run: StoredRun
     settings: Settings
     games: Array = field(default_factory=lambda: np.empty(0, COLUMNS))
 
@@ -80,7 +79,7 @@ class Result:
         """Where `rows` lie on the axis `frames` or `time`, which is in seconds."""
         if axis == "time":
             return rows["seconds"]
-        skip = self.settings.preprocessing.frame_skip if find_game(self.settings.env.id) else 1
+        skip = self.settings.preprocessing.frame_skip if self.settings.env.is_atari else 1
         return np.asarray(rows["step"] * float(skip))
 
     def training_curve(self, axis: str, points: Array) -> Array:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from dqn.runs.discovery import Run, age_seconds, find_runs
+from dqn.runs.discovery import StoredRun, age_seconds, find_runs
 from dqn.settings import StatusSettings
+from dqn.settings.identity import describe
 from dqn.support.terminal import duration, printable, say, table
 
 HEADINGS = (
@@ -28,9 +29,20 @@ def print_status(settings: StatusSettings) -> None:
     for run in runs:
         if run.error and len(run.error) > ERROR_LETTERS:
             say(printable(f"{run.name}: {run.error}"))
+        if run.edits:
+            say(printable(f"{run.name}: config.yaml changes {describe(run.edits)}, unapplied."))
 
 
-def _row(run: Run) -> list[str]:
+def _evaluation(run: StoredRun) -> str:
+    """With its step, unless it is of the policy as the run stands."""
+    score = run.summary.get("last_eval_score", run.summary.get("eval_score"))
+    if not isinstance(score, int | float):
+        return "-"
+    step = run.summary.get("last_eval_step") or run.steps
+    return f"{score:,.1f}" + ("" if step == run.steps else f" at {step:,}")
+
+
+def _row(run: StoredRun) -> list[str]:
     def number(key: str, pattern: str) -> str:
         value = run.summary.get(key)
         return format(value, pattern) if isinstance(value, int | float) else "-"
@@ -44,7 +56,7 @@ def _row(run: Run) -> list[str]:
         "timed" if run.summary.get("stopped_by") == "max_minutes" else done,
         number("steps_per_second", ",.0f"),
         number("train_score", ",.1f"),
-        number("eval_score", ",.1f"),
+        _evaluation(run),
         "-" if age is None else f"{duration(age)} ago",
         error if len(error) <= ERROR_LETTERS else f"{error[: ERROR_LETTERS - 3]}...",
     ]

@@ -11,9 +11,9 @@ from dqn.analysis.results import Result
 from dqn.analysis.variants import Variant, find_variants
 from dqn.envs.human_scores import reference_scores
 from dqn.errors import DamagedFileError, DqnError, explain
-from dqn.runs.discovery import Run
+from dqn.runs.discovery import StoredRun
 from dqn.runs.episodes import read_episodes
-from dqn.settings.identity import decides_learning
+from dqn.settings.identity import decides_learning, describe
 
 
 class Flag(NamedTuple):
@@ -56,7 +56,7 @@ class Study:
         return list(dict.fromkeys(variant.protocol for variant in self.variants))
 
 
-def build_study(runs: Sequence[Run]) -> Study:
+def build_study(runs: Sequence[StoredRun]) -> Study:
     flags, results = [], []
     for run in runs:
         try:
@@ -77,7 +77,7 @@ def build_study(runs: Sequence[Run]) -> Study:
     return study
 
 
-def _load(run: Run) -> Result:
+def _load(run: StoredRun) -> Result:
     if run.settings is None or run.state == "unreadable":
         raise DamagedFileError(run.error)
     finished, path = run.state == "finished", run.folder.episodes
@@ -127,7 +127,12 @@ def _fill(cell: Cell, results: list[Result]) -> Iterator[Flag]:
     steps = [result.run.steps for result in cell.counted]
     if len(set(steps)) > 1:
         yield Flag("timed", cell.name, f"Seeds ran for {min(steps):,} to {max(steps):,} steps.")
+    for run in (result.run for result in results if result.run.edits):
+        meaning = f"Shown as it was trained, though config.yaml changes {describe(run.edits)}."
+        yield Flag("edited", run.name, meaning)
     for result in cell.counted:
+        if result.run.summary.get("updates") == 0:
+            yield Flag("no updates", result.run.name, "Counted, though it never learned.")
         restarts = result.run.summary.get("provenance", {}).get("restarts", [])
         if keys := sorted({k for one in restarts for k in one["changed"] if decides_learning(k)}):
             meaning = f"Counted under its last settings, though a resume changed {', '.join(keys)}."

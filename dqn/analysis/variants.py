@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from dqn.envs.catalog import find_game
 from dqn.envs.protocol import describe_protocol
 from dqn.runs.folder import LATEST_POLICY
 from dqn.settings import Crop, Settings
+from dqn.settings.games import find_game
 from dqn.settings.identity import learning_settings
 
 MOST_KEYS_IN_A_NAME = 5
@@ -66,7 +66,7 @@ def _source(path: PurePath, game: str) -> str:
 def _protocol(run: Settings) -> str:
     """The rules of play. What the agent is shown of the screen is its own affair."""
     rules = describe_protocol(run.env, run.preprocessing.model_copy(update={"crop": Crop()}))
-    if not find_game(run.env.id):
+    if not run.env.is_atari:
         return rules
     return f"{rules}, evaluation at epsilon {run.runner.eval_epsilon:g}"
 

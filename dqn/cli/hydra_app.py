@@ -14,12 +14,17 @@ from yaml import YAMLError
 
 from dqn.config.groups import CONF_DIR, plain, register
 from dqn.config.messages import translate
-from dqn.config.spelling import respell
-from dqn.errors import DqnError
+from dqn.config.spelling import refuse_flags, respell
+from dqn.errors import DqnError, explain, users_frames
 from dqn.settings import Section
 from dqn.settings.validation import SectionT, parse
 
 MULTIRUN_FLAGS = {"-m", "--multirun", "hydra.mode=MULTIRUN"}
+HYDRAS_FLAGS = (
+    *("--help", "--hydra-help", "--version", "--cfg", "--resolve", "--package", "--run"),
+    *("--multirun", "--shell-completion", "--config-path", "--config-name", "--config-dir"),
+    *("--experimental-rerun", "--info"),
+)
 
 
 def flag_value(flags: Sequence[str], *names: str) -> str | None:
@@ -62,13 +67,18 @@ def run_here(
     arguments: Sequence[str],
 ) -> None:
     """`run_app` in this process. Hydra would list all the overrides above a job's own message."""
-    failures = []
+    failures: list[Exception] = []
 
     def holding(config: DictConfig) -> Any:
         try:
             return job(config)
         except (DqnError, OSError) as error:
             failures.append(error)
+        except (Exception, SystemExit) as error:
+            if not (isinstance(error, SystemExit) or users_frames(error)):
+                raise
+            failures.append(DqnError(f"Your code failed: {explain(error)}."))
+            failures[0].__cause__ = error
 
     run_app(holding, config_name, schema, arguments)
     if failures:
@@ -82,6 +92,7 @@ def run_command(
     arguments: Sequence[str],
 ) -> None:
     """For a command whose config is its schema and `conf/NAME.yaml`."""
+    refuse_flags(arguments, schema, HYDRAS_FLAGS)
     flags, overrides = flags_first(arguments, sweeping=bool(MULTIRUN_FLAGS & set(arguments)))
     run_here(
         lambda config: action(parse(schema, plain(config))), name, schema, [*overrides, *flags]

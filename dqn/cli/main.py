@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import time
+from importlib import metadata
 
 from dqn.errors import DqnError, explain, suggest
 from dqn.support.signals import Interrupted
@@ -17,7 +18,7 @@ COMMANDS = {
     "export": "write a policy as an ONNX file",
 }
 USAGE = "\n".join(
-    ["Usage: dqn COMMAND [key=value ...] [--help]", ""]
+    ["Usage: dqn COMMAND [key=value ...] [--help]", "       dqn --version", ""]
     + [f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()]
 )
 
@@ -28,6 +29,9 @@ def main(command: str | None = None) -> None:
         command, *arguments = arguments or ["--help"]
     if command in ("-h", "--help", "help"):
         print(USAGE)
+        return
+    if "--version" in (command, *arguments):
+        print(f"dqn {metadata.version('dqn-atari')}")
         return
     if command not in COMMANDS:
         sys.exit(f"Error: there is no command {command!r}.{suggest(command, COMMANDS)}\n{USAGE}")

@@ -12,20 +12,22 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.cli.hydra_app import MULTIRUN_FLAGS, flag_value, flags_first, run_here
+from dqn.cli.hydra_app import HYDRAS_FLAGS, MULTIRUN_FLAGS, flag_value, flags_first, run_here
 from dqn.config.grid import Source
 from dqn.config.load import to_settings
+from dqn.config.spelling import refuse_flags
 from dqn.settings import Settings
 from dqn.support.signals import SAVING
 from dqn.training.envs import early_envs
 
-ONLY_PRINTING = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info", "--version"}
+ONLY_PRINTING = {"-h", "--help", "--hydra-help", "-c", "--cfg", "-i", "--info"}
 SWEEP_GROUPS = ("launcher=", "search=", "hydra/launcher=", "hydra/sweeper=")
 
 
 def run(arguments: Sequence[str], started: float) -> None:
     for number in SAVING:  # until there is a run to save, these would kill the process
         signal.signal(number, signal.SIG_IGN)
+    refuse_flags(arguments, Settings, HYDRAS_FLAGS)
     source = Source(
         flag_value(arguments, "--config-dir", "-cd")
         or flag_value(arguments, "--config-path", "-cp"),

@@ -50,7 +50,8 @@ class Grid:
 def expand(overrides: Sequence[str], source: Source) -> Grid:
     """Raises `ConfigError` for the first job whose settings are wrong."""
     try:
-        return _expand([text for text in overrides if not text.startswith("hydra.mode=")], source)
+        with own_hydra():
+            return _expand([o for o in overrides if not o.startswith("hydra.mode=")], source)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise translate(error, Settings) from None
 

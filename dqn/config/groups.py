@@ -1,21 +1,32 @@
 """Tells Hydra about the schema and the games, and composes configs."""
 
+import copy
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
+from hydra._internal.config_repository import ConfigRepository
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.plugins.config_source import ConfigSource
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.basecontainer import BaseContainer
 
-from dqn.envs.catalog import find_game, single_player_games
-from dqn.settings import EvaluateSettings, ExportSettings, ReportSettings, Settings, StatusSettings
+from dqn.errors import ConfigError
+from dqn.settings import EnvSettings, Section, Settings
+from dqn.settings.commands import COMMAND_SCHEMAS
+from dqn.settings.games import single_player_games
+from dqn.settings.reference import help_text
 from dqn.support.hardware import usable_cores
 
 GROUPS = ("env", "preprocessing", "buffer", "agent", "experiment")
@@ -25,37 +36,91 @@ _PACKAGE = Path(__file__).parents[1]
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
-@cache
+SCHEMAS: dict[str, type[Section]] = {"train": Settings, **COMMAND_SCHEMAS}
+_HYDRAS_READ_HEADER = ConfigSource._get_header_dict
+_HYDRAS_LOAD_FILE = ConfigRepository.load_config
+
+
 def register() -> None:
-    # Plain nodes, typed afterwards by the schema: Hydra's own int fields refuse `1e6`.
-    store = ConfigStore.instance()
-    store.store("train_schema", Settings().model_dump(mode="json", exclude={"choices"}))
-    for schema in (EvaluateSettings, StatusSettings, ReportSettings, ExportSettings):
-        name = schema.__name__.removesuffix("Settings").lower()
-        store.store(f"{name}_schema", schema().model_dump(mode="json"))
-    for game in single_player_games():
-        store.store(game, {"id": game}, group="env")
-    OmegaConf.register_new_resolver(
-        "dqn.is_atari", lambda name: bool(find_game(str(name))), replace=True
-    )
-    OmegaConf.register_new_resolver("dqn.cores", usable_cores, replace=True)
-    # Hydra would miss `# @package _global_` after a comment, a `---` or a byte-order mark.
-    read_header = ConfigSource._get_header_dict
-    ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-        lambda config_text: read_header("\n".join(PACKAGE_LINE.findall(config_text)))
-    )
+    """Set Hydra up for this package, for as long as the process lives. For the commands alone."""
+    _register(ExitStack())
 
 
 @contextmanager
 def own_hydra() -> Iterator[None]:
-    """Hydra on this package's configs. One that the caller's program has set up is put back."""
-    register()
-    theirs, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
-    try:
+    """Hydra on this package's configs. Afterwards, the caller's Hydra is as it was."""
+    Plugins.instance()  # the first call stores the launchers' configs, which must stay
+    with ExitStack() as restore:
+        registries: list[dict[Any, Any]] = [Singleton._instances, BaseContainer._resolvers]
+        for shared in registries:
+            restore.callback(shared.update, dict(shared))
+            restore.callback(shared.clear)
+        for kind in (GlobalHydra, JobRuntime, VersionBase):
+            Singleton._instances.pop(kind, None)
+        _register(restore)
         with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
             yield
-    finally:
-        GlobalHydra.instance().hydra = theirs
+
+
+def _register(restore: ExitStack) -> None:
+    def replace(owner: object, name: str, value: object) -> None:
+        restore.callback(setattr, owner, name, vars(owner)[name])
+        setattr(owner, name, value)
+
+    store = ConfigStore.instance()
+    games = store.repo.get("env", {}) | _stored_nodes()["env"]
+    replace(store, "repo", store.repo | _stored_nodes() | {"env": games})
+    replace(ConfigSource, "_get_header_dict", staticmethod(_read_header))
+    replace(ConfigRepository, "load_config", _load_file)
+    for name, resolver in RESOLVERS.items():
+        OmegaConf.register_new_resolver(f"dqn.{name}", resolver, replace=True)
+
+
+@cache
+def _stored_nodes() -> dict[str, Any]:
+    store = copy.copy(ConfigStore.instance())
+    store.repo = {}
+    # Plain nodes, typed afterwards by the schema: Hydra's own int fields refuse `1e6`.
+    for name, schema in SCHEMAS.items():
+        store.store(f"{name}_schema", schema().model_dump(mode="json", exclude={"choices"}))
+    for game in single_player_games():
+        store.store(game, {"id": game}, group="env")
+    return store.repo
+
+
+def _read_header(config_text: str) -> dict[str, str | None]:
+    """Hydra would miss `# @package _global_` after a comment, a `---` or a byte-order mark."""
+    return _HYDRAS_READ_HEADER("\n".join(PACKAGE_LINE.findall(config_text)))
+
+
+def _load_file(repository: ConfigRepository, config_path: str) -> ConfigResult | None:
+    try:
+        return _HYDRAS_LOAD_FILE(repository, config_path)
+    except UnicodeDecodeError:
+        source = next(s for s in repository.get_sources() if s.is_config(config_path))
+        path = Path(source.path, f"{config_path.removesuffix('.yaml')}.yaml")
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _is_atari(env_id: object, *also: str) -> bool:
+    return env_id in also or EnvSettings(id=str(env_id)).is_atari
+
+
+def _keys(command: str, _root_: DictConfig) -> str:
+    return help_text(SCHEMAS[command], plain(_root_))
+
+
+def _options(group: str) -> str:
+    names = ", ".join(sorted(path.stem for path in CONF_DIR.glob(f"{group}/*.yaml")))
+    return textwrap.fill(names, 80, initial_indent=" " * 18, subsequent_indent=" " * 18).lstrip()
+
+
+RESOLVERS: dict[str, Callable[..., Any]] = {
+    "is_atari": _is_atari,
+    "cores": usable_cores,
+    "keys": _keys,
+    "options": _options,
+}
 
 
 def compose_train(
@@ -72,8 +137,8 @@ def compose_train(
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    return cast(dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
+    ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    return cast(dict[str, Any], OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
 
 
 def quote(text: str) -> str:

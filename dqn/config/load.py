@@ -1,27 +1,33 @@
 """From a composed config to `Settings`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
-from dqn.config.groups import GROUPS, compose_train, plain
+from dqn.config.groups import CONF_DIR, GROUPS, compose_train, own_hydra, plain
 from dqn.config.messages import translate
-from dqn.config.spelling import respell
+from dqn.config.spelling import refuse_flags, respell
 from dqn.errors import ConfigError
+from dqn.runs.resume import resume_settings
 from dqn.settings import Settings, flatten
 from dqn.settings.validation import parse
 
 
 def load_settings(overrides: Sequence[str] = (), config_dir: str | None = None) -> Settings:
     """The settings that `python train.py OVERRIDES` would run with."""
+    refuse_flags(overrides, Settings, known=())
     try:
-        config = compose_train([respell(override) for override in overrides], config_dir)
-        return to_settings(config, config.hydra)
-    except (HydraException, OmegaConfBaseException) as error:
+        with own_hydra():
+            config = compose_train([respell(override) for override in overrides], config_dir)
+            return to_settings(config, config.hydra)
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise translate(error, Settings) from None
 
 
@@ -30,26 +36,42 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
     if "experiment" in data:
         raise ConfigError("An experiment's file needs this first line: # @package _global_")
     choices = {group: option for group in GROUPS if (option := hydra.runtime.choices.get(group))}
-    settings = parse(Settings, data | {"choices": choices})
-    if settings.resume is None:
-        return settings
-
-    # Torch takes seconds to import, and a mistyped key should not wait for it.
-    from dqn.runs.resume import resume_settings
-
-    typed = [
-        o.key_or_group for o in OverridesParser.create().parse_overrides(list(hydra.overrides.task))
-    ]
-    overrides = {
+    overrides = OverridesParser.create().parse_overrides(list(hydra.overrides.task))
+    names = [name for override in overrides for name in _names(override)]
+    typed = {
         key: value
         for key, value in flatten(data).items()
-        if any(key == name or key.startswith(f"{name}.") for name in typed if name not in GROUPS)
+        if any(f"{key}.".startswith(f"{name}.") for name in names if name not in GROUPS)
     }
-    resumed = resume_settings(settings.resume, overrides)
-    for group in set(GROUPS) & set(typed):
+    if data.get("resume") is None:
+        settings = parse(Settings, data | {"choices": choices})
+        return settings.with_given_keys([*typed.keys() & set(names), *_keys_in_users_files(hydra)])
+    if removed := [override.input_line for override in overrides if override.is_delete()]:
+        raise ConfigError(f"{removed[0]}: a resume cannot remove a key. Give it a value.")
+    resumed = resume_settings(str(data["resume"]), typed)
+    for group in set(GROUPS) & set(names):
         if choices.get(group) != resumed.choices.get(group):
             raise ConfigError(
                 f"A resume cannot switch {group} from {resumed.choices.get(group)} to "
                 f"{choices.get(group)}. Change single keys, or begin a new run with warm_start=."
             )
     return resumed
+
+
+def _names(override: Override) -> list[str]:
+    """A dictionary stands for its entries alone, as if each were spelt with dots."""
+    if isinstance(value := override.value(), dict):
+        entries = flatten(value, f"{override.key_or_group}.")
+        return [key for key, entry in entries.items() if entry != {}]
+    return [override.key_or_group]
+
+
+def _keys_in_users_files(hydra: Any) -> Iterator[str]:
+    """A file may hold its group's keys or the whole config's, so each is given in both forms."""
+    folders = {Path(s.path) for s in hydra.runtime.config_sources if s.schema == "file"}
+    for folder in folders - {CONF_DIR}:
+        for group, option in [("", hydra.job.config_name), *hydra.runtime.choices.items()]:
+            if (path := folder / group / f"{option}.yaml").is_file():
+                content = {"": OmegaConf.to_container(OmegaConf.load(path))}
+                for key in flatten(content):
+                    yield from (key[1:], group + key)

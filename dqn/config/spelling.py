@@ -1,10 +1,16 @@
 """Rewrites what people type into what Hydra's grammar takes."""
 
 import re
+import shlex
+from collections.abc import Sequence
 
 from dqn.config.groups import GROUPS, quote
-from dqn.envs.catalog import find_game, squash, suites
+from dqn.envs.catalog import suites
 from dqn.errors import ConfigError
+from dqn.settings import Section, Settings
+from dqn.settings.games import find_game, squash
+from dqn.settings.keys import declared_keys
+from dqn.settings.validation import keys_meant
 from dqn.support.files import user_path
 
 PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs")
@@ -12,11 +18,41 @@ TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
 LARGE_COUNTS = ("_steps", "_step", "_updates", "capacity", "episode_frames")
 
 
+def refuse_flags(arguments: Sequence[str], schema: type[Section], known: Sequence[str]) -> None:
+    """Answer `--env breakout --lr=1e-4`, as other tools are called, with our spelling of it all."""
+    words, respelt, meant = list(arguments), [], []
+    while words:
+        word = words.pop(0)
+        flag, equals, value = word.partition("=")
+        if not re.fullmatch(r"--[\w.-]+", flag) or any(k.startswith(flag) for k in known):
+            respelt.append(word)
+            continue
+        if not equals:
+            has_value = words and "=" not in words[0] and not words[0].startswith("--")
+            value = words.pop(0) if has_value else "true"
+        groups = (*GROUPS, "launcher", "search") if schema is Settings else ()
+        name = flag[2:].replace("-", "_")
+        keys = [name] if name in declared_keys(schema) else keys_meant(schema, name, groups)
+        if not keys:
+            raise ConfigError(f"There is no option {flag}. Write key=value; --help lists the keys.")
+        respelt.append(f"{keys[0]}={'null' if value == 'None' else value}")
+        meant.append(flag)
+    if meant:
+        raise ConfigError(f"Settings are written key=value, with no dashes: {shlex.join(respelt)}")
+
+
 def respell(argument: str, sweeping: bool = False) -> str:
     key, equals, value = argument.partition("=")
     if key in GROUPS and "null" in value.lower().split(","):
         raise ConfigError(f"{argument}: {key} needs one of its options. Name one, or leave it out.")
     if not equals or argument.startswith("-") or value[:1] in ("'", '"') or value == "null":
+        return argument
+    if "None" in value.split(",") and not (key in PATH_KEYS and user_path(value).exists()):
+        raise ConfigError(
+            f"{argument}: for no value, write {key}={value.replace('None', 'null')}. For the word "
+            f"itself, write \"{key}='None'\"."
+        )
+    if value.startswith("{") and key not in TEXT_KEYS:
         return argument
     if key == "env" and "(" not in value:
         options = [option for name in value.split(",") for option in _env_options(name, sweeping)]

@@ -3,7 +3,7 @@
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
-from dqn.envs.game import Outcome
+from dqn.envs.game import GameStep
 from dqn.envs.screen import ScreenShrinker
 from dqn.errors import EnvError
 from dqn.settings import Preprocessing
@@ -38,7 +38,7 @@ class AtariGame:
         names = tuple(action.name for action in self._actions)
         self.spec = self._shrink.spec(1 if settings.grayscale else 3, names)
 
-    def reset(self) -> Outcome:
+    def reset(self) -> GameStep:
         settings = self._settings
         for _ in range(MAX_START_ATTEMPTS):
             self.ale.reset_game()
@@ -47,13 +47,13 @@ class AtariGame:
             if self._fires:
                 reward += self._hold(Action.FIRE, settings.frame_skip, settings.max_pool)
             if not self.ale.game_over():
-                return Outcome(self._shrink(self._screen), reward)
+                return GameStep(self._shrink(self._screen), reward)
         raise EnvError(
             "The game keeps ending before its first step. Lower preprocessing.noop_min_frames, "
             "or raise preprocessing.max_episode_frames."
         )
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: int) -> GameStep:
         skip, pool = self._settings.frame_skip, self._settings.max_pool
         lives = self.ale.lives()
         reward = self._hold(self._actions[action], skip, pool, self.footage)
@@ -62,7 +62,7 @@ class AtariGame:
             reward += self._hold(Action.FIRE, skip, pool, self.footage)
         terminated = self.ale.game_over(with_truncation=False)
         truncated = self.ale.game_truncated()
-        return Outcome(self._shrink(self._screen), reward, terminated, truncated, life_lost)
+        return GameStep(self._shrink(self._screen), reward, terminated, truncated, life_lost)
 
     def _hold(
         self, action: Action, frames: int, pool: bool, footage: list[Array] | None = None

@@ -1,16 +1,6 @@
-"""The ALE's games and the ways in which people spell them."""
-
-import re
-from functools import cache
-
-import gymnasium
-from ale_py import roms
+"""The benchmark suites of Atari games."""
 
 from dqn.envs.human_scores import reference_scores
-from dqn.errors import ConfigError
-
-# Loading one of these ends the process.
-MULTI_PLAYER = ("combat", "joust", "maze_craze", "warlords")
 
 # The games of the Atari 100k benchmark (Kaiser et al., 2020).
 ATARI_26 = """alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command
@@ -20,29 +10,3 @@ ms_pacman pong private_eye qbert road_runner seaquest up_n_down"""
 
 def suites() -> dict[str, tuple[str, ...]]:
     return {"atari57": tuple(reference_scores()), "atari26": tuple(ATARI_26.split())}
-
-
-@cache
-def single_player_games() -> tuple[str, ...]:
-    return tuple(sorted(set(roms.get_all_rom_ids()) - set(MULTI_PLAYER)))
-
-
-@cache
-def _roms_by_spelling() -> dict[str, str]:
-    return {squash(rom): rom for rom in roms.get_all_rom_ids()}
-
-
-def find_game(name: str) -> str | None:
-    """The ROM id for `Breakout`, `space-invaders`, `ALE/Pong-v5`, `PongNoFrameskip-v4`, ..."""
-    registered = gymnasium.registry.get(name)
-    if registered and "ale_py" not in str(registered.entry_point):
-        return None  # such as Gymnasium's own Blackjack-v1
-    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?(-v[045])?$", "", name.lower())
-    rom = _roms_by_spelling().get(squash(bare))
-    if rom in MULTI_PLAYER:
-        raise ConfigError(f"env={name}: {rom} is multi-player only. Choose a single-player game.")
-    return rom
-
-
-def squash(name: str) -> str:
-    return re.sub(r"[-_*.' ]", "", name.lower())

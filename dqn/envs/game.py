@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 from dqn.types import Array, EnvSpec, State
 
 
-class Outcome(NamedTuple):
+class GameStep(NamedTuple):
     frame: Array
     reward: float
     terminated: bool = False
@@ -19,10 +19,10 @@ class Game(Protocol):
     footage: list[Array] | None  # if set, each step adds the RGB screens that it showed
     screen: Array | None  # what the latest frame was cropped and resized from, if from a picture
 
-    def reset(self) -> Outcome:
+    def reset(self) -> GameStep:
         """Start an episode. The reward is what was scored before the first frame."""
 
-    def step(self, action: int) -> Outcome: ...
+    def step(self, action: int) -> GameStep: ...
 
     def bookmark(self) -> State:
         """Taken just before a `reset`: all that is needed to have that same episode again."""

@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from dqn.envs.game import Outcome
+from dqn.envs.game import GameStep
 from dqn.envs.screen import ScreenShrinker
-from dqn.errors import ConfigError
+from dqn.errors import ConfigError, EnvError, explain
 from dqn.schedules import derive_seed
 from dqn.settings import EnvSettings, Preprocessing
 from dqn.types import Array, EnvSpec, State
@@ -22,11 +22,12 @@ class GymGame:
     def __init__(self, env: EnvSettings, settings: Preprocessing, seed: int) -> None:
         try:
             self._env = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             given = f" with env.kwargs={env.kwargs}" if env.kwargs else ""
             raise ConfigError(
-                f"env.id={env.id}: Gymnasium cannot make it{given}. {type(error).__name__}: {error}"
+                f"env.id={env.id}: Gymnasium cannot make it{given}. {explain(error)}"
             ) from error
+        self.name = env.id
         self._settings = settings
         self.frames_per_second = float(self._env.metadata.get("render_fps") or 30)
         self._seed = seed
@@ -48,20 +49,20 @@ class GymGame:
         else:
             self.spec = EnvSpec((_flat_size(self._space, env.id),), "float32", 1, names)
 
-    def reset(self) -> Outcome:
+    def reset(self) -> GameStep:
         # Each episode has a seed of its own, so a resume can play it again from its start.
         observation, _ = self._env.reset(seed=derive_seed(self._seed, self._episodes) % 2**31)
         self._episodes += 1
         self._steps = 0
-        return Outcome(self._frame(observation), 0.0)
+        return GameStep(self._frame(observation), 0.0)
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: int) -> GameStep:
         observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
         self._steps += 1
         if self.footage is not None:
             self.footage.append(self._picture(observation))
         truncated = truncated or self._steps >= self._settings.max_episode_frames
-        return Outcome(self._frame(observation), float(reward), bool(terminated), bool(truncated))
+        return GameStep(self._frame(observation), float(reward), bool(terminated), bool(truncated))
 
     def _frame(self, observation: Any) -> Array:
         if self._shrink is None:
@@ -83,7 +84,10 @@ class GymGame:
         self._episodes = bookmark["episodes"]
 
     def close(self) -> None:
-        self._env.close()
+        try:
+            self._env.close()
+        except SystemExit as error:
+            raise EnvError(f"{self.name} failed in close: {explain(error)}.") from error
 
 
 def _flat_size(space: spaces.Space[Any], env_id: str) -> int:

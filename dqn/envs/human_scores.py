@@ -1,17 +1,12 @@
-"""Statistics of game scores.
+"""The random and human scores that normalise a game's score.
 
 `atari_scores.csv` holds the random and human scores of the 57 games as DeepMind's DQN Zoo lists
 them (`dqn_zoo/atari_data.py`).
 """
 
 import csv
-from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
-
-import numpy as np
-
-BOOTSTRAP_SAMPLES = 5_000
 
 
 @cache
@@ -28,13 +23,3 @@ def human_normalized(game: str, score: float) -> float | None:
         return None
     random, human = reference_scores()[game]
     return (score - random) / (human - random)
-
-
-def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% percentile-bootstrap interval of the mean. One game gives none."""
-    if len(scores) < 2:
-        return None
-    rng, values = np.random.default_rng(0), np.array(scores)
-    means = [rng.choice(values, len(values)).mean() for _ in range(BOOTSTRAP_SAMPLES)]
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)

@@ -3,7 +3,6 @@
 from contextlib import closing
 
 from dqn.envs.atari import AtariGame
-from dqn.envs.catalog import find_game
 from dqn.envs.game import Game
 from dqn.envs.gym import GymGame
 from dqn.settings import EnvSettings, Preprocessing
@@ -11,7 +10,7 @@ from dqn.types import EnvSpec
 
 
 def make_game(env: EnvSettings, preprocessing: Preprocessing, seed: int) -> Game:
-    rom = find_game(env.id)
+    rom = env.rom
     return AtariGame(rom, preprocessing, seed) if rom else GymGame(env, preprocessing, seed)
 
 

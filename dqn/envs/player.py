@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqn.envs.game import Game, Outcome
+from dqn.envs.game import Game, GameStep
 from dqn.errors import EnvError
 from dqn.types import Array, Episode, State
 
@@ -62,7 +62,7 @@ class Player:
             episode=episode,
         )
 
-    def _play(self, action: int) -> tuple[Outcome, bool]:
+    def _play(self, action: int) -> tuple[GameStep, bool]:
         outcome = self.game.step(action)
         # Also catches NaN, and keeps an episode's total, a float64, far from overflowing.
         bad_reward = not abs(outcome.reward) <= LARGEST_REWARD

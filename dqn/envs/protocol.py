@@ -1,11 +1,10 @@
 """The rules that a score was made under, in words."""
 
-from dqn.envs.catalog import find_game
 from dqn.settings import Crop, EnvSettings, Preprocessing
 
 
 def describe_protocol(env: EnvSettings, protocol: Preprocessing) -> str:
-    if not find_game(env.id):
+    if not env.is_atari:
         return "the env's own rules"
     noops = f"{protocol.noop_min_frames}-{protocol.noop_max_frames} no-op frames"
     crop = protocol.crop

@@ -15,7 +15,8 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from dqn.envs.group import GameFactory, Group
-from dqn.errors import DqnError, EnvError, death
+from dqn.errors import DqnError, EnvError, death, explain
+from dqn.support.watchdog import waiting_for
 
 # These are meant for the trainer, which needs its workers alive in order to save.
 TRAINER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -54,7 +55,8 @@ class WorkerGroup:
 
     def receive(self) -> dict[int, Any]:
         try:
-            reply: dict[int, Any] | tuple[DqnError, str] = self._connection.recv()
+            with waiting_for("The env"):
+                reply: dict[int, Any] | tuple[DqnError, str] = self._connection.recv()
         except (EOFError, OSError):
             self._died()
         if isinstance(reply, tuple):
@@ -94,7 +96,7 @@ def serve(descriptor: int) -> None:
         pass
     except Exception as error:
         if not isinstance(error, DqnError):
-            error = EnvError(f"An env worker failed: {type(error).__name__}: {error}")
+            error = EnvError(f"An env worker failed: {explain(error)}")
         connection.send((error, traceback.format_exc()))
 
 

@@ -1,21 +1,24 @@
 """Scoring a stored policy: the table on the screen, `evaluation.json`, and films."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from dqn.envs.human_scores import human_normalized, mean_interval
+from dqn.envs.human_scores import human_normalized
 from dqn.envs.protocol import describe_protocol
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
 from dqn.evaluation.video.encoders import encode_gif, write_mp4
 from dqn.evaluation.video.film import Film, Picture
+from dqn.runs.folder import RunFolder
 from dqn.runs.policy import find_policy, open_policy
 from dqn.settings import EvaluateSettings
+from dqn.settings.keys import idle_keys
 from dqn.support.devices import choose_device, torch_threads
 from dqn.support.extras import require_extra
 from dqn.support.files import user_path, write_bytes, write_json
@@ -23,6 +26,7 @@ from dqn.support.terminal import StatusLine, say
 from dqn.types import Episode, VectorStep
 
 EVALUATION_VERSION = 1
+BOOTSTRAP_SAMPLES = 5_000
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
@@ -34,8 +38,13 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
         raise ConfigError("panel=true is part of a film. Add video=true or gif=true.")
     if settings.video:
         require_extra("video", "video=true")
+    for key, reason in idle_keys(settings).items():
+        if getattr(settings, key) != getattr(EvaluateSettings(), key):
+            say(f"Warning: {key} has no effect, because {reason}.")
     path = find_policy(settings.checkpoint, "checkpoint")
     policy, device = open_policy(path, settings.trust), choose_device(settings.device)
+    if settings.fire_on_life_start and not policy.env.is_atari:
+        say("Warning: fire_on_life_start has no effect, because this env is not an Atari game.")
     output = user_path(settings.output) if settings.output else path.parent
     output.mkdir(parents=True, exist_ok=True)
     evaluator = Evaluator(
@@ -85,13 +94,23 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
         "protocol": evaluator.protocol.model_dump(mode="json") | {"epsilon": settings.epsilon},
     }
     _print(games, result)
-    write_json(output / "evaluation.json", result)
-    say(f"Wrote {output / 'evaluation.json'}")
+    write_json(RunFolder(output).evaluation, result)
+    say(f"Wrote {RunFolder(output).evaluation}")
     for game, taken in actions.items():  # only now, so that no failure here can lose a score
         panel = network if settings.panel else None
         film = Film(evaluator, game_seed(settings.seed, game), taken, games[game], panel)
         _write_films(film, output / f"game-{game + 1}", settings)
     return result
+
+
+def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
+    """The 95% percentile-bootstrap interval of the mean. One game gives none."""
+    if len(scores) < 2:
+        return None
+    rng, values = np.random.default_rng(0), np.array(scores)
+    means = [rng.choice(values, len(values)).mean() for _ in range(BOOTSTRAP_SAMPLES)]
+    low, high = np.percentile(means, [2.5, 97.5])
+    return float(low), float(high)
 
 
 def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:

@@ -8,7 +8,6 @@ from statistics import fmean
 import numpy as np
 
 from dqn.envs import VectorEnv, make_game
-from dqn.envs.catalog import find_game
 from dqn.errors import EnvError
 from dqn.networks import QNetwork
 from dqn.schedules import Stream, derive_seed
@@ -98,7 +97,7 @@ class Evaluator:
         if self.workers != "auto":
             return self.workers
         count = min(games, usable_cores())
-        return count if count > 1 and find_game(self.env.id) else 0
+        return count if count > 1 and self.env.is_atari else 0
 
 
 def game_seed(seed: int, game: int) -> int:

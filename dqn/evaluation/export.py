@@ -16,7 +16,6 @@ from torch.nn.utils import parametrize
 
 from dqn.agent.exploration import epsilon_greedy
 from dqn.envs import VectorEnv, make_game
-from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.networks import QNetwork
 from dqn.runs.policy import Policy, find_policy, open_policy
@@ -60,7 +59,7 @@ def export(checkpoint: str, output: str | None = None, trust: bool = False) -> P
 
 def metadata(policy: Policy) -> dict[str, str]:
     """Each value is JSON, apart from the game's id."""
-    names, is_atari = policy.spec.action_names, find_game(policy.env.id)
+    names, is_atari = policy.spec.action_names, policy.env.is_atari
     values = {
         "format_version": EXPORT_VERSION,
         "env_kwargs": policy.env.kwargs,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from dqn.agent.learner import normalizer_samples
+from dqn.agent.agent import normalizer_samples
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay import ReplayBuffer
@@ -21,7 +21,7 @@ from dqn.support.terminal import StatusLine
 from dqn.training.audit import Tally, Verdict, audit
 from dqn.training.audit.stages import Stages, watch_stages
 from dqn.training.build import build_replay, build_runner, choose_resources
-from dqn.training.checks import checked_spec
+from dqn.training.checks import Purpose, check_settings, log_cautions
 from dqn.types import Array, Batch, EnvSpec
 
 STEPS_AN_ENV, FEWEST_STEPS, MOST_STEPS = 1_000, 4_000, 16_000  # a random game of Pong takes 900
@@ -47,7 +47,8 @@ class Probe:
 
 def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = None) -> Probe:
     """Under random play, or under the policy of `run` and with its saved replay."""
-    spec = checked_spec(settings)
+    spec = check_settings(settings, Purpose.PLAY)
+    log_cautions(settings, spec, of_a_run=False)
     policy = Policy.load(run.latest_policy) if run else None
     stored = _saved_replay(run, settings, spec) if run else None
     playing = _without_updates(settings, trained=policy is not None)

@@ -8,10 +8,12 @@ safetensors limits a header to 100 MB, so there it is one more tensor. Reading r
 import gzip
 import hashlib
 import json
+import operator
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -90,11 +92,21 @@ def read_archive(path: Path, kind: str, checksum: str | None = None) -> State:
                 f"{path} has format version {header['version']}, and this release reads up to "
                 f"{format_version(kind)}. Upgrade the package to open it."
             )
-        plain = header["content"] if "content" in header else json.loads(arrays[_JSON].tobytes())
-        content: State = _join(plain, arrays)
+        content: State = _join(_plain_content(header, file), arrays)
         for migrate in MIGRATIONS.get(kind, [])[header["version"] - FORMAT_VERSION :]:
             migrate(content)
         return content
+
+
+def peek_archive(path: Path, kind: str, *keys: str) -> Any:
+    """The plain data under `keys`, as it was written. It reads no array, so it verifies nothing."""
+    with _opened(path, kind) as file:
+        header = json.loads(file.metadata()["dqn"].partition(" ")[2])
+        return reduce(operator.getitem, keys, _plain_content(header, file))
+
+
+def _plain_content(header: State, file: Any) -> Any:
+    return header["content"] if "content" in header else json.loads(bytes(file.get_tensor(_JSON)))
 
 
 @contextmanager

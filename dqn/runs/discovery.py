@@ -5,35 +5,37 @@ import os
 import platform
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.runs.folder import TIME_FORMAT, RunFolder, read_summary
+from dqn.runs.lock import LOCK_NAME, is_locked
+from dqn.runs.resume import read_settings
 from dqn.settings import Settings
-from dqn.settings.validation import parse
+from dqn.settings.identity import Changes
 from dqn.support.files import user_path
-from dqn.support.locks import LOCK_NAME, is_locked
 
 SILENT_SECONDS = 300  # a live run writes its summary every 30
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     folder: RunFolder
     name: str  # its path from the folder that was searched
     state: str  # running, finished, interrupted, failed or unreadable
     settings: Settings | None  # None if it is unreadable
     summary: dict[str, Any]
     error: str | None
+    edits: Changes = field(default_factory=dict)  # to config.yaml, which `settings` is without
 
     @property
     def steps(self) -> int:
         return self.summary.get("steps") or 0
 
 
-def find_runs(given: str | Sequence[str] | None) -> tuple[Path, list[Run]]:
+def find_runs(given: str | Sequence[str] | None) -> tuple[Path, list[StoredRun]]:
     """The folder that holds all of `given`, and the runs at any depth in those."""
     if not given:
         raise ConfigError("Say where the runs are: runs=outputs/NAME.")
@@ -72,20 +74,21 @@ def _run_folders(path: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _run_folders(child, seen)
 
 
-def _read(path: Path, name: str) -> Run:
+def _read(path: Path, name: str) -> StoredRun:
     folder = RunFolder(path)
     try:
         locked = is_locked(path)  # first, or a run that finishes meanwhile would look dead
-        summary, settings = read_summary(folder.summary), parse(Settings, folder.read_config())
+        summary, stored = read_summary(folder.summary), read_settings(folder, verify=False)
     except (DqnError, OSError) as error:
-        return Run(folder, name, "unreadable", None, {}, explain(error))
+        return StoredRun(folder, name, "unreadable", None, {}, explain(error))
     if not summary and folder.summary.exists() and not locked:
-        error_text = "summary.json is damaged. A resume writes it again."
-        return Run(folder, name, "unreadable", settings, {}, error_text)
+        damage = "summary.json is damaged. A resume writes it again."
+        return StoredRun(folder, name, "unreadable", stored.trained, {}, damage)
     state = _state(summary, locked)
-    return Run(
-        folder, name, state, settings, summary, summary.get("error") if state == "failed" else None
-    )
+    if state == "running":  # a resume writes config.yaml before it saves a checkpoint
+        return StoredRun(folder, name, state, stored.configured, summary, None)
+    error_text = summary.get("error") if state == "failed" else None
+    return StoredRun(folder, name, state, stored.trained, summary, error_text, stored.edits)
 
 
 def _state(summary: dict[str, Any], locked: bool | None) -> str:

@@ -1,11 +1,13 @@
-"""`episodes.csv`: a row for each whole game."""
+"""`episodes.csv`: a row for each episode."""
 
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from dqn.runs.episodes import HEADER, format_row, read_episodes
-from dqn.support.files import own_file, sync, write_bytes
+import numpy as np
+
+from dqn.runs.episodes import COLUMNS, HEADER, format_row, read_episodes
+from dqn.support.files import own_file, sync, write_text
 from dqn.types import Episode, State
 
 logger = logging.getLogger(__name__)
@@ -15,6 +17,7 @@ class EpisodeLog:
     def __init__(self, path: Path) -> None:
         self._path = own_file(path)
         self._rows = 0
+        self.evaluation_step: int | None = None  # of the last evaluation that a resume kept
 
     @property
     def rows(self) -> int:
@@ -34,20 +37,23 @@ class EpisodeLog:
         sync(self._path)
         return {"rows": self._rows}
 
-    def load_state_dict(self, state: State) -> None:
-        """Cut by rows, not bytes, so that a file saved again with other line ends stays whole."""
-        lines = self._path.read_bytes().splitlines() if self._path.exists() else []
-        rows = [line for line in lines if line.strip()][1:]
-        if rows and not lines[0].endswith(HEADER.strip().encode()):  # a spreadsheet's dialect
-            games = read_episodes(self._path, still_written=True).tolist()
-            rows = [format_row(*game).strip().encode() for game in games]
-        rows = rows[: state.get("rows", 0)]
-        if len(rows) < state.get("rows", 0):
+    def load_state_dict(self, state: State, steps: int, evaluated_steps: int) -> None:
+        """Keep the training episodes up to `steps`, and the evaluations up to `evaluated_steps`.
+
+        Rows are told by their step and not by their place, as a spreadsheet may have sorted them.
+        """
+        rows = np.empty(0, COLUMNS)
+        if self._path.exists() and self._path.stat().st_size:
+            rows = read_episodes(self._path, still_written=True)
+        evaluation = rows["phase"] == "eval"
+        rows = rows[rows["step"] <= np.where(evaluation, evaluated_steps, steps)]
+        if len(rows) != state["rows"]:
             logger.warning(
-                "%s has only %d of the %d games that were logged.",
+                "%s has %d episodes up to the checkpoint, and the run logged %d.",
                 self._path,
                 len(rows),
                 state["rows"],
             )
-        write_bytes(self._path, HEADER.encode() + b"".join(row + b"\n" for row in rows))
+        write_text(self._path, HEADER + "".join(format_row(*row) for row in rows.tolist()))
         self._rows = len(rows)
+        self.evaluation_step = max(rows["step"][rows["phase"] == "eval"].tolist(), default=None)

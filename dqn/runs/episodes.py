@@ -1,8 +1,8 @@
 """Reading `episodes.csv`, as training wrote it or as a spreadsheet saved it again."""
 
-import codecs
 import csv
 import io
+import json
 import math
 import re
 from contextlib import suppress
@@ -34,10 +34,7 @@ FIX = "Restore the file, or save it as CSV with every cell in the General format
 def read_episodes(path: Path, still_written: bool = False) -> Array:
     """Rows of `COLUMNS`, in the order of play. `still_written` allows for half a last line."""
     data = path.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DamagedFileError(f"{path} is a spreadsheet's own file, and not CSV. {FIX}")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = data.decode(json.detect_encoding(data), "replace")
     if still_written and _is_torn(text):
         text = text[: text.rindex("\n") + 1]
     rows = _as_written(text)
@@ -109,7 +106,7 @@ def _cells(text: str, path: Path) -> dict[int, dict[str, str]]:
                     )
                 found[number] = {name: row[header.index(name)].strip() for name in NAMES}
             return found
-    raise DamagedFileError(f"{path} lacks the header {HEADER.strip()}. {FIX}")
+    raise DamagedFileError(f"{path} lacks the header {HEADER.strip()}, or is not CSV. {FIX}")
 
 
 def _value(name: str, cell: str, decimal_mark: str | None) -> str | float:

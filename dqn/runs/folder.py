@@ -11,6 +11,7 @@ import yaml
 
 from dqn.errors import DamagedFileError, DqnError
 from dqn.settings import Settings
+from dqn.settings.keys import COMMAND, declared_keys
 from dqn.support.files import write_text
 
 CONFIG_VERSION = 1
@@ -18,8 +19,7 @@ SUMMARY_VERSION = 1
 LATEST_POLICY = "policy.safetensors"
 BEST_POLICY = "best.safetensors"
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
-# These describe one command and not the run, so they are neither stored nor read from a file.
-COMMAND_KEYS = {"resume", "run_dir", "dry_run", "trust"}
+COMMAND_KEYS = {name for name, key in declared_keys(Settings).items() if key.role is COMMAND}
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
 
 
@@ -56,6 +56,27 @@ class RunFolder:
         return self.path / BEST_POLICY
 
     @property
+    def evaluation(self) -> Path:
+        return self.path / "evaluation.json"
+
+    @property
+    def offending_batch(self) -> Path:
+        return self.path / "offending_batch.safetensors"
+
+    @property
+    def inspection(self) -> Path:
+        return self.path / "inspect"
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.checkpoints.glob("**/*.safetensors"))
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a run has claimed this folder, even if it saved nothing."""
+        return self.config.exists() or self.has_run
+
+    @property
     def has_run(self) -> bool:
         """False for a run that ended before its first checkpoint, at step 0, was whole."""
         stored = (self.latest_policy, self.best_policy, *self.checkpoints.glob("state-*"))
@@ -77,6 +98,11 @@ class RunFolder:
         """As plain YAML: nothing in it is resolved or imported."""
         try:
             config = yaml.load(self.config.read_bytes(), _SAFE_LOADER)
+        except yaml.reader.ReaderError:
+            raise DamagedFileError(
+                f"{self.config} is not UTF-8 text. Save it as UTF-8, or delete it: the checkpoint "
+                "has the settings too."
+            ) from None
         except yaml.YAMLError as error:
             config = error
         if not isinstance(config, dict) or not isinstance(config.get("format_version"), int):

@@ -3,16 +3,52 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dqn.errors import ConfigError, DamagedFileError, DqnError
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import COMMAND_KEYS, RunFolder, only_run_inside
 from dqn.runs.trust import require_trust
 from dqn.settings import Section, Settings, differences
-from dqn.settings.identity import STRUCTURAL, Changes, describe, learning_changes
+from dqn.settings.fields import read_exponent
+from dqn.settings.identity import Changes, describe, is_fixed, learning_changes
+from dqn.settings.keys import COMMAND, LABEL, roles_of
 from dqn.settings.validation import parse
 from dqn.support.files import user_path
+
+
+class StoredSettings(NamedTuple):
+    trained: Settings  # the newest checkpoint's, which is the record
+    configured: Settings  # config.yaml's, which the user may have edited
+
+    @property
+    def edits(self) -> Changes:
+        return _changes(self.trained, self.configured)
+
+
+def read_settings(folder: RunFolder, verify: bool = True) -> StoredSettings:
+    """Either source stands in for the other. Unless it must `verify`, it reads no weights."""
+    store, recorded = CheckpointStore(folder.checkpoints), {}
+    for number in store.numbers():
+        with suppress(DamagedFileError):
+            recorded = store.read(number).state["settings"] if verify else store.settings(number)
+            break
+    if not (recorded or folder.config.exists()):
+        raise DqnError(
+            f"{folder.path} has files named like a run's, but neither config.yaml nor a readable "
+            "checkpoint. Choose another folder."
+        )
+    written = folder.read_config() if folder.config.exists() else {}
+    try:
+        configured = _parse(_overlay(Settings(), recorded, written))
+    except ConfigError as error:
+        raise ConfigError(f"In {folder.config}: {error}") from None
+    return StoredSettings(_parse(recorded) if recorded else configured, configured)
+
+
+def stored_settings(folder: RunFolder) -> Settings:
+    """`config.yaml`, with the newest readable checkpoint's value for any key that it lacks."""
+    return read_settings(folder).configured
 
 
 def resume_settings(
@@ -20,10 +56,10 @@ def resume_settings(
 ) -> Settings:
     """A stored run's settings, with `overrides` ({dotted.key: value}) on top. `key` named it."""
     folder = RunFolder(user_path(run))
-    if not (folder.config.exists() or folder.has_run):
+    if not folder.has_begun:
         folder = RunFolder(only_run_inside(folder.path, folder.config.name, key))
-    stored = stored_settings(folder)
-    data = stored.model_dump()
+    stored = read_settings(folder)
+    data = stored.configured.model_dump()
     for dotted, value in (overrides or {}).items():
         *path, last = dotted.split(".")
         node = data
@@ -31,34 +67,22 @@ def resume_settings(
             node = node.setdefault(part, {})
         node[last] = value
     settings = parse(Settings, data | {"resume": str(folder.path)})
-    require_trust(settings.trust, folder.path, stored.env, stored.metrics, stored.agent)
+    configured = stored.configured
+    require_trust(settings.trust, folder.path, configured.env, configured.metrics, configured.agent)
     elsewhere = settings.run_dir and Path(settings.run_dir).resolve() != folder.path.resolve()
-    if elsewhere or settings.name != stored.name:
+    if elsewhere or settings.name != configured.name:
         raise ConfigError(
             "resume= goes on in the run's own folder, so name= and run_dir= cannot change. "
             "To branch off, copy the folder and resume the copy."
         )
-    return settings
-
-
-def stored_settings(folder: RunFolder) -> Settings:
-    """`config.yaml`, with the newest readable checkpoint's value for any key that it lacks."""
-    store, data = CheckpointStore(folder.checkpoints), {}
-    for number in store.numbers():
-        with suppress(DamagedFileError):
-            data = store.read(number).state["settings"]
-            break
-    if folder.config.exists():
-        data = _overlay(Settings(), data, folder.read_config())
-    elif not data:
-        raise DqnError(
-            f"{folder.path} has files named like a run's, but neither config.yaml nor a readable "
-            "checkpoint. Choose another folder."
+    changes = _changes(stored.trained, settings)
+    if refused := {k: changes[k] for k in stored.edits if k in changes and is_fixed(k)}:
+        raise ConfigError(
+            f"{folder.config} was edited. A resume cannot change {describe(refused)}: the stored "
+            "weights, replay or envs depend on that. Undo the edit, or delete that file: the "
+            "checkpoint has the settings too."
         )
-    try:
-        return parse(Settings, {k: v for k, v in data.items() if k not in COMMAND_KEYS})
-    except ConfigError as error:
-        raise ConfigError(f"In {folder.config}: {error}") from None
+    return settings.with_given_keys([*(overrides or {}), *stored.edits])
 
 
 def check_same_run(folder: RunFolder, stored: Settings, settings: Settings) -> None:
@@ -71,12 +95,8 @@ def check_same_run(folder: RunFolder, stored: Settings, settings: Settings) -> N
 
 
 def allowed_changes(before: Settings, after: Settings) -> Changes:
-    changes = {
-        key: values
-        for key, values in differences(before, after).items()
-        if key not in COMMAND_KEYS and key != "name" and not key.startswith("choices")
-    }
-    if refused := {key: values for key, values in changes.items() if key.startswith(STRUCTURAL)}:
+    changes = _changes(before, after)
+    if refused := {key: values for key, values in changes.items() if is_fixed(key)}:
         raise ConfigError(
             f"A resume cannot change {describe(refused)}: the stored weights, replay or envs "
             "depend on that. Leave it out, or begin a new run with warm_start=."
@@ -106,9 +126,31 @@ def is_finished(summary: Mapping[str, Any], stored: Settings, settings: Settings
     return settings.resume is None and len(budgets) == 1
 
 
+def _changes(before: Settings, after: Settings) -> Changes:
+    return {
+        key: values
+        for key, values in differences(before, after).items()
+        if not roles_of(Settings, key) & {COMMAND, LABEL}
+    }
+
+
+def _parse(data: Mapping[str, Any]) -> Settings:
+    return parse(Settings, {key: value for key, value in data.items() if key not in COMMAND_KEYS})
+
+
 def _overlay(schema: Section, base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
     merged = base | top
-    for key, section in schema:
-        if isinstance(section, Section) and isinstance(top.get(key), dict):
-            merged[key] = _overlay(section, base.get(key, {}), top[key])
+    for key, default in schema:
+        if isinstance(default, Section) and isinstance(top.get(key), dict):
+            merged[key] = _overlay(default, base.get(key, {}), top[key])
+        elif isinstance(default, dict) and key in top and base:
+            merged[key] = _edited_options(base.get(key), top[key])
     return merged
+
+
+def _edited_options(recorded: Any, written: Any) -> Any:
+    """Options have no declared type, so an edit to `2e3` is read as the command line reads it."""
+    if isinstance(written, dict):
+        before = recorded if isinstance(recorded, dict) else {}
+        return {key: _edited_options(before.get(key), value) for key, value in written.items()}
+    return written if written == recorded else read_exponent(written)

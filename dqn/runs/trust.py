@@ -2,8 +2,17 @@
 
 from dqn.errors import ConfigError, DqnError
 from dqn.metrics.collector_dispatcher import CollectorConstructor
-from dqn.settings import AgentSettings, EnvSettings, MetricsSettings, NetworkSettings, flatten
+from dqn.runs.folder import RunFolder
+from dqn.settings import (
+    AgentSettings,
+    EnvSettings,
+    MetricsSettings,
+    NetworkSettings,
+    Settings,
+    flatten,
+)
 from dqn.support.plugins import load_plugin, search_working_folder
+from dqn.support.terminal import command
 
 
 def custom_collectors(settings: MetricsSettings) -> dict[str, CollectorConstructor]:
@@ -30,14 +39,32 @@ def require_trust(
     agent: AgentSettings | NetworkSettings | None = None,
 ) -> None:
     """Refuse stored settings that name code, unless the command line vouches for them."""
-    custom = metrics.custom.values() if metrics else ()
-    named = _env_imports(env) + [str(entry.get("_target_")) for entry in custom]
-    named += agent.plugins if agent else []
-    if named and not trust:
+    if not trust and (named := named_code(env, metrics, agent)):
         raise DqnError(
             f"{source} names code that is not part of this trainer: {', '.join(named)}. Using it "
             "would run that code. If you trust it, add trust=true to the command."
         )
+
+
+def named_code(
+    env: EnvSettings,
+    metrics: MetricsSettings | None = None,
+    agent: AgentSettings | NetworkSettings | None = None,
+) -> list[str]:
+    """The import paths of the user's own parts."""
+    custom = metrics.custom.values() if metrics else ()
+    named = _env_imports(env) + [str(entry.get("_target_")) for entry in custom]
+    return named + (agent.plugins if agent else [])
+
+
+def resume_command(folder: RunFolder, settings: Settings, *overrides: str) -> str:
+    trusted = settings.trust or named_code(settings.env, settings.metrics, settings.agent)
+    return command("train", "resume", folder.path, *overrides, *["trust=true"] * bool(trusted))
+
+
+def evaluate_command(folder: RunFolder, settings: Settings) -> str:
+    trusted = named_code(settings.env, agent=settings.agent.network)
+    return command("evaluate", "checkpoint", folder.path, *["trust=true"] * bool(trusted))
 
 
 def _env_imports(env: EnvSettings) -> list[str]:

@@ -7,12 +7,11 @@ departures from these defaults. So a default never changes: a new choice goes in
 from dqn.settings.agent import (
     AgentSettings,
     AugmentationSettings,
-    BufferSettings,
     EpsilonSettings,
     OptimizerSettings,
-    RewardSettings,
     TargetSettings,
 )
+from dqn.settings.buffer import BufferSettings
 from dqn.settings.commands import (
     EvaluateSettings,
     ExportSettings,
@@ -23,6 +22,7 @@ from dqn.settings.commands import (
 from dqn.settings.env import Crop, EnvSettings, Preprocessing
 from dqn.settings.fields import Section, Workers, differences, flatten
 from dqn.settings.network import NetworkSettings
+from dqn.settings.rewards import RewardSettings
 from dqn.settings.run import (
     CheckpointSettings,
     GuardSettings,

@@ -1,9 +1,10 @@
-"""The algorithm, and the buffer that it learns from."""
+"""The algorithm."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from dqn.settings.conditions import ATARI, DECAYING, REPLAY, one_of
 from dqn.settings.fields import (
     Count,
     Float,
@@ -16,98 +17,165 @@ from dqn.settings.fields import (
     built_in_or_plugin,
     is_plugin,
 )
+from dqn.settings.keys import FIXED, LEARNING, Condition
 from dqn.settings.network import NetworkSettings
+from dqn.settings.rewards import RewardSettings
 
-
-class BufferSettings(Section):
-    sampling: Literal["uniform", "prioritized", "rollout"] = "uniform"
-    capacity: Annotated[Int, Field(ge=1, le=10**8)] = 1_000_000
-    compress: bool = True
-    prefetch: bool = False
-    priority_exponent: Fraction = 0.5
-    importance_start: Fraction = 0.4
-    importance_end: Fraction = 1.0
-    importance_steps: Count = 10_000_000
-    rollout_steps: Annotated[Int, Field(ge=1, le=10_000)] = 32
-    trace_lambda: Fraction = 0.65
+MUNCHAUSEN = Condition(
+    lambda now: now.settings.agent.target.rule == "munchausen",
+    "agent.target.rule is not munchausen",
+)
+NOISY = Condition(lambda now: now.settings.agent.network.noisy, "agent.network.noisy is off")
+EPSILON_IS_USED = Condition(
+    lambda now: now.section.with_noise or not now.settings.agent.network.noisy,
+    "noisy layers take epsilon's place, unless agent.epsilon.with_noise=true",
+)
+EPSILON_MOVES = Condition(
+    lambda now: now.section.start != now.section.end, "agent.epsilon.start equals agent.epsilon.end"
+)
+RATE_MOVES = Condition(
+    lambda now: now.section.final_learning_rate_fraction != 1,
+    "agent.optimizer.final_learning_rate_fraction is 1",
+)
+PROTOCOL_IGNORES_LIVES = Condition(
+    lambda now: not now.settings.preprocessing.life_loss_terminal,
+    "preprocessing.life_loss_terminal=true makes a lost life terminal anyway",
+)
 
 
 class MunchausenSettings(Section):
-    temperature: PositiveFloat = 0.03
-    alpha: Fraction = 0.9
-    lowest: Annotated[Float, Field(le=0)] = -1.0
-    online_bonus: bool = False
+    temperature: Annotated[
+        PositiveFloat, LEARNING("The soft policy's temperature, the paper's tau.", "reward")
+    ] = 0.03
+    alpha: Annotated[Fraction, LEARNING("Multiplies the log-policy bonus.", "factor")] = 0.9
+    lowest: Annotated[
+        Float, Field(le=0), LEARNING("Where that bonus is clipped, the paper's l_0.", "reward")
+    ] = -1.0
+    online_bonus: Annotated[
+        bool, LEARNING("Take the bonus from the online network, as BTR does.")
+    ] = False
 
 
 class TargetSettings(Section):
-    rule: Annotated[str, built_in_or_plugin("max", "double", "munchausen")] = "max"
-    options: dict[str, Any] = {}
-    munchausen: MunchausenSettings = MunchausenSettings()
-    period_steps: Positive = 8_000
-    tau: Annotated[Float, Field(gt=0, le=1)] = 1.0
+    rule: Annotated[
+        str,
+        built_in_or_plugin("max", "double", "munchausen"),
+        LEARNING("How the next state is valued: max, double, munchausen, or your own."),
+    ] = "max"
+    options: Annotated[dict[str, Any], LEARNING("Arguments for your own rule.")] = {}
+    munchausen: Annotated[MunchausenSettings, MUNCHAUSEN] = MunchausenSettings()
+    period_steps: Annotated[
+        Positive,
+        LEARNING(
+            "How often the target network moves towards the online one.",
+            "steps",
+            REPLAY,
+            elsewhere="target_update_interval target_network_frequency target_update_period",
+        ),
+    ] = 8_000
+    tau: Annotated[
+        Float,
+        Field(gt=0, le=1),
+        LEARNING("How far it moves: 1 copies, and less is Polyak averaging.", "fraction", REPLAY),
+    ] = 1.0
 
 
 class EpsilonSettings(Section):
-    start: Fraction = 1.0
-    end: Fraction = 0.01
-    decay_steps: Count = 250_000
-    schedule: Shape = "linear"
-    off_step: Count | None = None
-    with_noise: bool = False
+    start: Annotated[
+        Fraction,
+        LEARNING(
+            "The chance of a random action at the end of the warm-up.",
+            "probability",
+            EPSILON_IS_USED,
+            DECAYING,
+            elsewhere="start_e exploration_initial_eps",
+        ),
+    ] = 1.0
+    end: Annotated[
+        Fraction,
+        LEARNING(
+            "The final chance of a random action.",
+            "probability",
+            EPSILON_IS_USED,
+            elsewhere="end_e exploration_final_eps epsilon_train",
+        ),
+    ] = 0.01
+    decay_steps: Annotated[
+        Count,
+        LEARNING(
+            "How long epsilon falls, from the end of the warm-up.",
+            "steps",
+            EPSILON_IS_USED,
+            EPSILON_MOVES,
+            elsewhere="epsilon_decay_period exploration_fraction",
+        ),
+    ] = 250_000
+    schedule: Annotated[
+        Shape,
+        LEARNING(
+            "linear, cosine or exponential. For the last, decay_steps is the time constant.",
+            "",
+            EPSILON_IS_USED,
+            EPSILON_MOVES,
+            DECAYING,
+        ),
+    ] = "linear"
+    off_step: Annotated[
+        Count | None, LEARNING("From here on, epsilon is 0.", "steps", EPSILON_IS_USED)
+    ] = None
+    with_noise: Annotated[
+        bool, LEARNING("Keep epsilon beside noisy layers, which otherwise replace it.", "", NOISY)
+    ] = False
 
 
 class OptimizerSettings(Section):
-    name: Literal["adam", "adamw", "radam", "rmsprop"] = "adam"
-    learning_rate: PositiveFloat = 6.25e-5
-    final_learning_rate_fraction: Fraction = 1.0
-    decay_steps: Count = 0
-    schedule: Shape = "linear"
-    ramp_updates: Count = 0
-    eps: PositiveFloat = 1.5e-4
-    weight_decay: Annotated[Float, Field(ge=0)] = 0.01
-    max_gradient_norm: PositiveFloat | None = None
+    name: Annotated[
+        Literal["adam", "adamw", "radam", "rmsprop"],
+        FIXED("adam, adamw, radam, or the 2015 paper's rmsprop (centred, eps inside the root)."),
+    ] = "adam"
+    learning_rate: Annotated[
+        PositiveFloat, LEARNING("The optimiser's step size at the start.", "factor", elsewhere="lr")
+    ] = 6.25e-5
+    final_learning_rate_fraction: Annotated[
+        Fraction, LEARNING("The share of the learning rate that is left at the end.", "fraction")
+    ] = 1.0
+    decay_steps: Annotated[
+        Count, LEARNING("When the learning rate gets there, from step 0.", "steps", RATE_MOVES)
+    ] = 0
+    schedule: Annotated[
+        Shape,
+        LEARNING("How it gets there: linear, cosine or exponential.", "", RATE_MOVES, DECAYING),
+    ] = "linear"
+    ramp_updates: Annotated[
+        Count, LEARNING("How long the learning rate takes to rise from 0.", "updates")
+    ] = 0
+    eps: Annotated[PositiveFloat, LEARNING("Added to the optimiser's denominator.", "gradient")] = (
+        1.5e-4
+    )
+    weight_decay: Annotated[
+        Float,
+        Field(ge=0),
+        LEARNING("AdamW's decoupled weight decay.", "factor", one_of("name", "adamw")),
+    ] = 0.01
+    max_gradient_norm: Annotated[
+        PositiveFloat | None,
+        LEARNING(
+            "Clip the gradient to this norm; null does not clip.",
+            "gradient",
+            elsewhere="max_grad_norm",
+        ),
+    ] = None
 
 
 class AugmentationSettings(Section):
-    shift_pixels: Annotated[Int, Field(ge=0, le=64)] = 0
-    intensity: Annotated[Float, Field(ge=0, lt=0.5)] = 0.0
-
-
-class Weighted(Section):
-    weight: Float = 1.0
-    final_weight: Float | None = None
-    decay_steps: Count = 0
-    schedule: Shape = "linear"
-
-
-class LifePenalty(Weighted):
-    weight: Float = 0.0
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.weight or self.final_weight)
-
-
-class Shaping(Weighted):
-    potential: str | None = None
-    options: dict[str, Any] = {}
-
-
-class OwnTerm(Weighted):
-    function: str
-    kind: Literal["penalty", "bonus", "signed"] = "penalty"
-    options: dict[str, Any] = {}
-
-
-class RewardSettings(Section):
-    life_penalty: LifePenalty = LifePenalty()
-    shaping: Shaping = Shaping()
-    custom: dict[str, OwnTerm] = {}
-
-    @property
-    def plugins(self) -> list[str]:
-        potential = [self.shaping.potential] if self.shaping.potential else []
-        return potential + [term.function for term in self.custom.values()]
+    shift_pixels: Annotated[
+        Int, Field(ge=0, le=64), LEARNING("The largest random shift of a sampled stack.", "pixels")
+    ] = 0
+    intensity: Annotated[
+        Float,
+        Field(ge=0, lt=0.5),
+        LEARNING("The spread of a random factor on its brightness.", "fraction"),
+    ] = 0.0
 
 
 class AgentSettings(Section):
@@ -117,14 +185,54 @@ class AgentSettings(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
     rewards: RewardSettings = RewardSettings()
-    loss: Literal["huber", "mse", "half_mse"] = "huber"
-    gamma: Fraction = 0.99
-    n_step: Annotated[Int, Field(ge=1, le=255)] = 1
-    batch_size: Annotated[Int, Field(ge=1, le=65_536)] = 32
-    steps_per_update: Annotated[Float, Field(ge=0.001)] = 4.0
-    life_loss_terminal: bool = False
-    policy_average_updates: Positive = 1
-    precision: Literal["float32", "bfloat16"] = "float32"
+    loss: Annotated[
+        Literal["huber", "mse", "half_mse"],
+        LEARNING("The scalar head's loss: huber, mse or half_mse."),
+    ] = "huber"
+    gamma: Annotated[
+        Fraction, LEARNING("The discount for each step.", "factor", elsewhere="discount")
+    ] = 0.99
+    n_step: Annotated[
+        Int,
+        Field(ge=1, le=255),
+        FIXED(
+            "How many rewards a return sums before it bootstraps.",
+            "steps",
+            elsewhere="n_steps update_horizon",
+        ),
+    ] = 1
+    batch_size: Annotated[
+        Int, Field(ge=1, le=65_536), LEARNING("How much one update learns from.", "transitions")
+    ] = 32
+    steps_per_update: Annotated[
+        Float,
+        Field(ge=0.001),
+        LEARNING(
+            "How much is played for each update. Below 1, a step has several updates.",
+            "steps",
+            elsewhere="train_freq train_frequency update_period",
+        ),
+    ] = 4.0
+    life_loss_terminal: Annotated[
+        bool,
+        FIXED(
+            "Cut the bootstrap at a lost life, whatever the protocol says.",
+            "",
+            ATARI,
+            PROTOCOL_IGNORES_LIVES,
+        ),
+    ] = False
+    policy_average_updates: Annotated[
+        Positive,
+        LEARNING(
+            "The policy that is evaluated and stored averages the weights over about this long.",
+            "updates",
+        ),
+    ] = 1
+    precision: Annotated[
+        Literal["float32", "bfloat16"],
+        LEARNING("float32, or bfloat16 for the encoder in updates."),
+    ] = "float32"
 
     @property
     def plugins(self) -> list[str]:

@@ -4,47 +4,93 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dqn.settings.conditions import switched_on
 from dqn.settings.fields import Device, Episodes, Float, Fraction, Positive, Section, Seed, Workers
+from dqn.settings.keys import COMMAND, Condition
+
+DEVICES = "auto, cpu, cuda, cuda:N or mps. auto takes a GPU if there is one."
+TRUST = "Let a stored run import the code of yours that it names."
+POLICY = "A run folder, for its latest policy, or a policy file."
+RUNS = "A folder with runs at any depth, or several as a,b."
+FILMING = Condition(lambda now: now.section.video or now.section.gif, "video and gif are off")
 
 
 class EvaluateSettings(Section):
     """One evaluation of a stored policy."""
 
-    checkpoint: str | None = None
-    episodes: Annotated[Episodes, Field(ge=1)] = 30
-    seed: Seed = 0
-    epsilon: Fraction = 0.001
-    fire_on_life_start: bool = False
-    output: str | None = None
-    device: Device = "auto"
-    workers: Workers = "auto"
-    trust: bool = False
-    video: bool = False
-    gif: bool = False
-    panel: bool = False
-    video_episodes: Annotated[Episodes, Field(ge=1)] = 1
-    gif_seconds: Annotated[Float, Field(gt=0, le=120)] = 20.0
+    checkpoint: Annotated[str | None, COMMAND(POLICY, elsewhere="model run policy")] = None
+    episodes: Annotated[
+        Episodes,
+        Field(ge=1),
+        COMMAND("How much is played.", "episodes", elsewhere="n_eval_episodes eval_episodes"),
+    ] = 30
+    seed: Annotated[Seed, COMMAND("Each episode follows from it and its number.", "number")] = 0
+    epsilon: Annotated[Fraction, COMMAND("The chance of a random action.", "probability")] = 0.001
+    fire_on_life_start: Annotated[
+        bool, COMMAND("Press FIRE for the policy. This is recorded with the score.")
+    ] = False
+    output: Annotated[
+        str | None, COMMAND("The folder for the scores and films; null for the policy's folder.")
+    ] = None
+    device: Annotated[Device, COMMAND(DEVICES)] = "auto"
+    workers: Annotated[
+        Workers, COMMAND("What steps the envs, or auto. It changes no score.", "processes")
+    ] = "auto"
+    trust: Annotated[bool, COMMAND(TRUST)] = False
+    video: Annotated[
+        bool, COMMAND("Write game-N.mp4, with every frame. It needs the video extra.")
+    ] = False
+    gif: Annotated[bool, COMMAND("Write an episode's start as game-N.gif.")] = False
+    panel: Annotated[bool, COMMAND("Show the agent's input and Q-values in the film.")] = False
+    video_episodes: Annotated[
+        Episodes, Field(ge=1), COMMAND("How many are filmed, from the first.", "episodes", FILMING)
+    ] = 1
+    gif_seconds: Annotated[
+        Float, Field(gt=0, le=120), COMMAND("The length of a GIF.", "seconds", switched_on("gif"))
+    ] = 20.0
 
 
 class StatusSettings(Section):
-    runs: str | tuple[str, ...] | None = "outputs"
+    runs: Annotated[str | tuple[str, ...] | None, COMMAND(RUNS)] = "outputs"
 
 
 class ReportSettings(Section):
-    runs: str | tuple[str, ...] | None = None
-    output: str | None = None
-    scores: Literal["auto", "eval", "train"] = "auto"
+    runs: Annotated[str | tuple[str, ...] | None, COMMAND(RUNS)] = None
+    output: Annotated[
+        str | None, COMMAND("The folder for the report; null for report/ beside the runs.")
+    ] = None
+    scores: Annotated[
+        Literal["auto", "eval", "train"],
+        COMMAND("What games are compared by: eval, train, or auto for eval if all have it."),
+    ] = "auto"
 
 
 class InspectSettings(Section):
     """Besides the keys of training."""
 
-    checkpoint: str | None = None
-    output: str | None = None
-    steps: Positive | None = None
+    checkpoint: Annotated[
+        str | None, COMMAND("A run whose settings, saved replay and policy are inspected.")
+    ] = None
+    output: Annotated[
+        str | None,
+        COMMAND("The page's folder; null for outputs/inspect/GAME, or inspect/ in the run."),
+    ] = None
+    steps: Annotated[
+        Positive | None,
+        COMMAND("How much is played; null for 1,000 in each env, from 4,000 to 16,000.", "steps"),
+    ] = None
 
 
 class ExportSettings(Section):
-    checkpoint: str | None = None
-    output: str | None = None
-    trust: bool = False
+    checkpoint: Annotated[str | None, COMMAND(POLICY)] = None
+    output: Annotated[str | None, COMMAND("The ONNX file; null for one beside the policy.")] = None
+    trust: Annotated[bool, COMMAND(TRUST)] = False
+
+
+COMMAND_SCHEMAS: dict[str, type[Section]] = {
+    "evaluate": EvaluateSettings,
+    "status": StatusSettings,
+    "report": ReportSettings,
+    "inspect": InspectSettings,
+    "export": ExportSettings,
+}

@@ -8,10 +8,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from dqn.errors import suggest
 
 
-def _refuse_bool(value: Any) -> Any:
+def read_exponent(value: Any) -> Any:
+    """YAML 1.1 takes `2e3` for text, where the command line takes it for a number."""
+    is_number = isinstance(value, str) and re.fullmatch(r"[-+]?\d[\d_]*\.?\d*[eE][-+]?\d+", value)
+    return float(value) if is_number else value
+
+
+def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
-    return value
+    return read_exponent(value)
 
 
 def _known_device(name: str) -> str:
@@ -35,8 +41,8 @@ def built_in_or_plugin(*options: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Int = Annotated[int, BeforeValidator(_refuse_bool)]
-Float = Annotated[float, BeforeValidator(_refuse_bool)]
+Int = Annotated[int, BeforeValidator(_number)]
+Float = Annotated[float, BeforeValidator(_number)]
 Count = Annotated[Int, Field(ge=0, le=10**12)]
 Positive = Annotated[Int, Field(ge=1, le=10**12)]
 Fraction = Annotated[Float, Field(ge=0, le=1)]

@@ -5,41 +5,18 @@ import json
 from typing import Any
 
 from dqn.settings import Settings, differences, flatten
-
-LEARNING = (
-    "seed",
-    "warm_start",
-    "env.",
-    "preprocessing.",
-    "buffer.",
-    "agent.",
-    "runner.num_envs",
-    "runner.warmup_steps",
-)
-NOT_LEARNING = ("buffer.compress",)
-
-# What the stored weights, replay and envs are built on, and a resume therefore cannot change.
-STRUCTURAL = (
-    "seed",
-    "warm_start",
-    "env.",
-    "preprocessing.",
-    "buffer.capacity",
-    "buffer.sampling",
-    "buffer.priority_exponent",
-    "buffer.rollout_steps",
-    "agent.network.",
-    "agent.optimizer.name",
-    "agent.n_step",
-    "agent.life_loss_terminal",
-    "runner.num_envs",
-)
+from dqn.settings.keys import FIXED, LEARNING, roles_of
 
 Changes = dict[str, tuple[Any, Any]]
 
 
 def decides_learning(key: str) -> bool:
-    return key.startswith(LEARNING) and key not in NOT_LEARNING
+    return bool(roles_of(Settings, key) & {FIXED, LEARNING})
+
+
+def is_fixed(key: str) -> bool:
+    """Whether the stored weights, replay or envs are built on it, so a resume cannot change it."""
+    return FIXED in roles_of(Settings, key)
 
 
 def learning_settings(settings: Settings) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from dqn.settings.conditions import IMAGES, STACKED, switched_on
 from dqn.settings.fields import (
     Float,
     Fraction,
@@ -13,51 +14,144 @@ from dqn.settings.fields import (
     built_in_or_plugin,
     is_plugin,
 )
+from dqn.settings.keys import FIXED, Condition
 
 Outputs = Annotated[Int, Field(ge=1, le=1024)]
 Encoder = Annotated[str, built_in_or_plugin("nature", "small", "efficient", "impala", "mlp")]
 
 
+def _head_is(*names: str) -> Condition:
+    """A head of the user's is given all the network's settings, and may read any of them."""
+    return Condition(
+        lambda now: (head := now.settings.agent.network.head) in names or is_plugin(head),
+        f"agent.network.head is not {' or '.join(names)}",
+    )
+
+
+def _encoder_is(*names: str) -> Condition:
+    return Condition(
+        lambda now: now.is_image and now.settings.agent.network.encoder in names,
+        f"the encoder in use is not {' or '.join(names)}",
+    )
+
+
+ENCODER_IS_USED = Condition(
+    lambda now: now.is_image or now.section.encoder == "mlp" or is_plugin(now.section.encoder),
+    "this env's observations are vectors, which get the MLP",
+)
+
+
 class ImpalaSettings(Section):
-    width: Annotated[Int, Field(ge=1, le=16)] = 1
-    spectral_norm: bool = False
-    pool_size: Annotated[Int, Field(ge=1, le=64)] | None = None
+    width: Annotated[
+        Int, Field(ge=1, le=16), FIXED("Multiplies the channels 16, 32 and 32.", "factor")
+    ] = 1
+    spectral_norm: Annotated[bool, FIXED("Use spectral norm in the residual blocks.")] = False
+    pool_size: Annotated[
+        Annotated[Int, Field(ge=1, le=64)] | None,
+        FIXED("Max-pool the last feature map to this side; null leaves it.", "pixels"),
+    ] = None
 
 
 class CategoricalSettings(Section):
-    atoms: Annotated[Outputs, Field(ge=2)] = 51
-    low: Float = -10.0
-    high: Float = 10.0
+    atoms: Annotated[
+        Outputs,
+        Field(ge=2),
+        FIXED("The size of C51's support.", "atoms", elsewhere="n_atoms num_atoms"),
+    ] = 51
+    low: Annotated[
+        Float, FIXED("The lowest return that C51 can predict.", "reward", elsewhere="v_min vmin")
+    ] = -10.0
+    high: Annotated[
+        Float, FIXED("The highest return that C51 can predict.", "reward", elsewhere="v_max vmax")
+    ] = 10.0
 
 
 class ImplicitSettings(Section):
-    samples: Outputs = 64
-    target_samples: Outputs = 64
-    acting_samples: Outputs = 32
-    cosines: Outputs = 64
+    samples: Annotated[Outputs, FIXED("How many IQN predicts in an update.", "quantiles")] = 64
+    target_samples: Annotated[Outputs, FIXED("How many make up its target.", "quantiles")] = 64
+    acting_samples: Annotated[
+        Outputs, FIXED("How many it averages to choose an action.", "quantiles")
+    ] = 32
+    cosines: Annotated[Outputs, FIXED("The size of a fraction's embedding.", "features")] = 64
 
 
 class NetworkSettings(Section):
-    encoder: Encoder = "nature"
-    encoder_options: dict[str, Any] = {}
-    impala: ImpalaSettings = ImpalaSettings()
-    padding: Literal["valid", "same"] = "valid"
-    conv_layer_norm: bool = False
-    head: Annotated[str, built_in_or_plugin("scalar", "c51", "qr", "iqn")] = "scalar"
-    head_options: dict[str, Any] = {}
-    c51: CategoricalSettings = CategoricalSettings()
-    quantiles: Outputs = 200
-    iqn: ImplicitSettings = ImplicitSettings()
-    kappa: Annotated[Float, Field(ge=0)] = 1.0
-    hidden_units: Annotated[Int, Field(ge=1, le=16_384)] = 512
-    layer_norm: bool = False
-    dueling: bool = False
-    shared_hidden: bool = False
-    noisy: bool = False
-    noise_sigma: PositiveFloat = 0.5
-    initialization: Literal["uniform", "xavier", "he"] = "uniform"
-    normalize_input: bool = False
-    still_gain: Fraction = 1.0
+    encoder: Annotated[
+        Encoder,
+        FIXED(
+            "nature, small, efficient, impala, mlp, or your own as module.Name. Vectors get the "
+            "MLP in place of any built-in encoder.",
+            "",
+            ENCODER_IS_USED,
+        ),
+    ] = "nature"
+    encoder_options: Annotated[dict[str, Any], FIXED("Arguments for your own encoder.")] = {}
+    impala: Annotated[ImpalaSettings, _encoder_is("impala")] = ImpalaSettings()
+    padding: Annotated[
+        Literal["valid", "same"],
+        FIXED(
+            "valid for no padding in the convolutions, or same to pad as Flax does.",
+            "",
+            _encoder_is("nature", "small", "efficient"),
+        ),
+    ] = "valid"
+    conv_layer_norm: Annotated[
+        bool,
+        FIXED(
+            "Apply LayerNorm over the channels after each convolution.",
+            "",
+            _encoder_is("nature", "small", "efficient", "impala"),
+        ),
+    ] = False
+    head: Annotated[
+        str,
+        built_in_or_plugin("scalar", "c51", "qr", "iqn"),
+        FIXED("What is predicted for an action: scalar, c51, qr, iqn, or your own as module.Name."),
+    ] = "scalar"
+    head_options: Annotated[dict[str, Any], FIXED("Arguments for your own head.")] = {}
+    c51: Annotated[CategoricalSettings, _head_is("c51")] = CategoricalSettings()
+    quantiles: Annotated[
+        Outputs, FIXED("How many QR-DQN predicts for each action.", "quantiles", _head_is("qr"))
+    ] = 200
+    iqn: Annotated[ImplicitSettings, _head_is("iqn")] = ImplicitSettings()
+    kappa: Annotated[
+        Float,
+        Field(ge=0),
+        FIXED(
+            "The error at which the quantile loss turns linear.", "reward", _head_is("qr", "iqn")
+        ),
+    ] = 1.0
+    hidden_units: Annotated[
+        Int, Field(ge=1, le=16_384), FIXED("The width of each hidden dense layer.", "units")
+    ] = 512
+    layer_norm: Annotated[bool, FIXED("Apply LayerNorm after each hidden dense layer.")] = False
+    dueling: Annotated[bool, FIXED("Predict a state's value and each action's advantage.")] = False
+    shared_hidden: Annotated[
+        bool, FIXED("Give both dueling streams one hidden layer.", "", switched_on("dueling"))
+    ] = False
+    noisy: Annotated[
+        bool, FIXED("Explore through factorised noise in the head. Evaluation has no noise.")
+    ] = False
+    noise_sigma: Annotated[
+        PositiveFloat,
+        FIXED("The noise's first scale, the paper's sigma_0.", "factor", switched_on("noisy")),
+    ] = 0.5
+    initialization: Annotated[
+        Literal["uniform", "xavier", "he"],
+        FIXED("How the first weights are drawn: uniform (torch's default), xavier or he."),
+    ] = "uniform"
+    normalize_input: Annotated[
+        bool, FIXED("Centre and scale observations by those of the warm-up.")
+    ] = False
+    still_gain: Annotated[
+        Fraction,
+        FIXED(
+            "Multiplies the mean of a stack's frames. Below 1, what moves stands out.",
+            "factor",
+            IMAGES,
+            STACKED,
+        ),
+    ] = 1.0
 
     @property
     def plugins(self) -> list[str]:

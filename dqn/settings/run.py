@@ -1,10 +1,15 @@
 """A training run as a whole."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from dqn.settings.agent import AgentSettings, BufferSettings
+from dqn.settings.agent import AgentSettings
+from dqn.settings.buffer import BufferSettings
+from dqn.settings.commands import DEVICES, TRUST
+from dqn.settings.conditions import switched_on
 from dqn.settings.env import EnvSettings, Preprocessing
 from dqn.settings.fields import (
     Count,
@@ -18,7 +23,9 @@ from dqn.settings.fields import (
     Section,
     Seed,
     Workers,
+    differences,
 )
+from dqn.settings.keys import COMMAND, FIXED, FREE, LABEL, LEARNING, Condition
 
 
 def _one_folder(name: str) -> str:
@@ -27,53 +34,161 @@ def _one_folder(name: str) -> str:
     return name
 
 
+EVALUATED = switched_on("eval_episodes")
+IN_TENSORBOARD = Condition(
+    lambda now: "tensorboard" in now.settings.metrics.collectors,
+    "metrics.collectors lacks tensorboard",
+)
+LENIENT = Condition(lambda now: not now.section.strict, "guards.strict stops at the first event")
+
+
 class RunnerSettings(Section):
-    total_steps: Positive = 10_000_000
-    warmup_steps: Count = 20_000
-    must_learn: bool = False
-    iteration_steps: Positive = 60_000
-    num_envs: Annotated[Int, Field(ge=1, le=1024)] = 4
-    max_minutes: PositiveFloat | None = None
-    eval_episodes: Episodes = 2
-    eval_epsilon: Fraction = 0.001
-    eval_clip_seconds: Annotated[Float, Field(ge=0, le=120)] = 0.0
-    workers: Workers = "auto"
-    threads: Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"] = "auto"
-    compile: bool = False
+    total_steps: Annotated[
+        Positive,
+        FREE(
+            "The budget, summed over all envs. On Atari a step is four frames.",
+            "steps",
+            elsewhere="steps timesteps total_timesteps n_timesteps num_steps max_steps frames",
+        ),
+    ] = 10_000_000
+    warmup_steps: Annotated[
+        Count,
+        LEARNING(
+            "Random play before the first update.",
+            "steps",
+            elsewhere="learning_starts min_replay_history warmup",
+        ),
+    ] = 20_000
+    must_learn: Annotated[bool, FREE("Refuse a budget that ends within the warm-up.")] = False
+    iteration_steps: Annotated[
+        Positive,
+        FREE(
+            "The length of an iteration, which ends with an evaluation and a checkpoint.",
+            "steps",
+            elsewhere="eval_freq training_steps",
+        ),
+    ] = 60_000
+    num_envs: Annotated[
+        Int,
+        Field(ge=1, le=1024),
+        FIXED("How many play side by side. It changes no period.", "envs", elsewhere="n_envs"),
+    ] = 4
+    max_minutes: Annotated[
+        PositiveFloat | None,
+        FREE(
+            "A time limit for each command, set-up included. The closing evaluation follows it.",
+            "minutes",
+        ),
+    ] = None
+    eval_episodes: Annotated[
+        Episodes,
+        FREE("The size of each evaluation; 0 for none.", "episodes", elsewhere="n_eval_episodes"),
+    ] = 2
+    eval_epsilon: Annotated[
+        Fraction,
+        FREE(
+            "The chance of a random action in evaluations.",
+            "probability",
+            EVALUATED,
+            elsewhere="epsilon_eval",
+        ),
+    ] = 0.001
+    eval_clip_seconds: Annotated[
+        Float,
+        Field(ge=0, le=120),
+        FREE("Film this much of each evaluation.", "seconds", EVALUATED, IN_TENSORBOARD),
+    ] = 0.0
+    workers: Annotated[
+        Workers, FREE("What steps the envs; 0 for the trainer itself, or auto.", "processes")
+    ] = "auto"
+    threads: Annotated[
+        Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"],
+        FREE("The learner's share of the CPU, or auto. It changes rounding.", "threads"),
+    ] = "auto"
+    compile: Annotated[bool, FREE("Compile the update with torch.compile; meant for CUDA.")] = False
 
 
 class MetricsSettings(Section):
-    collectors: tuple[str, ...] = ("console", "pickle", "tensorboard")
-    frequent_allowlist: tuple[str, ...] = ("tensorboard", "wandb", "mlflow")
-    frequent_period_steps: Positive = 500
-    custom: dict[str, dict[str, Any]] = {}
+    collectors: Annotated[
+        tuple[str, ...],
+        FREE("Where metrics go: console, pickle, tensorboard, wandb, mlflow, dopamine_logs."),
+    ] = ("console", "pickle", "tensorboard")
+    frequent_allowlist: Annotated[
+        tuple[str, ...], FREE("The collectors that get the frequent metrics; [] means all.")
+    ] = ("tensorboard", "wandb", "mlflow")
+    frequent_period_steps: Annotated[
+        Positive, FREE("How often those are written.", "steps", elsewhere="log_interval")
+    ] = 500
+    custom: Annotated[
+        dict[str, dict[str, Any]], FREE("Your own collectors, as NAME: {_target_: module.Class}.")
+    ] = {}
 
 
 class CheckpointSettings(Section):
-    period_minutes: PositiveFloat = 10.0
-    keep: Annotated[Int, Field(ge=2, le=1000)] = 2
-    keep_replay: bool = True
+    period_minutes: Annotated[
+        PositiveFloat, FREE("How often to save, besides at each iteration's end.", "minutes")
+    ] = 10.0
+    keep: Annotated[
+        Int,
+        Field(ge=2, le=1000),
+        FREE("How many stay on disk. The older ones are fallbacks.", "checkpoints"),
+    ] = 2
+    keep_replay: Annotated[bool, FREE("Keep the replay on disk when the run finishes.")] = True
 
 
 class GuardSettings(Section):
-    strict: bool = False
-    max_events: Annotated[Int, Field(ge=1, le=100_000)] = 20
-    window_steps: Positive = 10_000
+    strict: Annotated[bool, FREE("Stop at the first non-finite value.")] = False
+    max_events: Annotated[
+        Int,
+        Field(ge=1, le=100_000),
+        FREE("How many non-finite values within the window stop the run.", "events", LENIENT),
+    ] = 20
+    window_steps: Annotated[Positive, FREE("That window's length.", "steps", LENIENT)] = 10_000
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """Equal settings are equal however they were spelt."""
+
+    given: frozenset[str] | None = field(default=None, compare=False)
 
 
 class Settings(Section):
     """One training run."""
 
-    seed: Seed = 0
-    device: Device = "auto"
-    name: Annotated[str, AfterValidator(_one_folder)] | None = None
-    run_dir: str | None = None
-    resume: str | None = None
-    warm_start: str | None = None
-    warm_start_optimizer: bool = True
-    dry_run: bool = False
-    trust: bool = False
-    objective: Literal["eval_score", "best_score", "train_score"] = "eval_score"
+    seed: Annotated[
+        Seed, FIXED("With the thread count, it fixes the weights on a CPU.", "number")
+    ] = 0
+    device: Annotated[Device, FREE(DEVICES, elsewhere="cuda gpu")] = "auto"
+    name: Annotated[
+        Annotated[str, AfterValidator(_one_folder)] | None,
+        LABEL(
+            "The experiment's folder under outputs/; null for a timestamp.", elsewhere="exp_name"
+        ),
+    ] = None
+    run_dir: Annotated[
+        str | None,
+        COMMAND(
+            "This run's folder, in place of one under outputs/NAME.",
+            elsewhere="base_dir logdir log_dir",
+        ),
+    ] = None
+    resume: Annotated[str | None, COMMAND("A run folder to go on with.")] = None
+    warm_start: Annotated[
+        str | None, FIXED("A run folder or policy file whose weights a new run begins from.")
+    ] = None
+    warm_start_optimizer: Annotated[
+        bool,
+        FIXED("Also take the optimiser's state, if there is one.", "", switched_on("warm_start")),
+    ] = True
+    dry_run: Annotated[
+        bool, COMMAND("Check the settings, estimate memory, disk and time, and write nothing.")
+    ] = False
+    trust: Annotated[bool, COMMAND(TRUST)] = False
+    objective: Annotated[
+        Literal["eval_score", "best_score", "train_score"],
+        FREE("What a search maximises: eval_score, best_score or train_score."),
+    ] = "eval_score"
     env: EnvSettings = EnvSettings()
     preprocessing: Preprocessing = Preprocessing()
     buffer: BufferSettings = BufferSettings()
@@ -82,12 +197,30 @@ class Settings(Section):
     metrics: MetricsSettings = MetricsSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     guards: GuardSettings = GuardSettings()
-    choices: dict[str, str] = {}  # the option taken in each config group; a label only
+    choices: Annotated[dict[str, str], LABEL("The option taken in each config group.")] = {}
+
+    _origin: _Origin = _Origin()
+
+    @property
+    def given_keys(self) -> frozenset[str]:
+        """The keys that the user set, and not a packaged config file."""
+        given = self._origin.given
+        return frozenset(differences(Settings(), self)) if given is None else given
+
+    def with_given_keys(self, keys: Iterable[str]) -> Self:
+        copy = self.model_copy()
+        copy._origin = _Origin(frozenset(keys))
+        return copy
+
+    @property
+    def learns_from_rollouts(self) -> bool:
+        """Such an agent has neither a replay nor a target network."""
+        return self.buffer.sampling == "rollout"
 
     @property
     def transitions_held(self) -> int:
         """The size of the ring."""
-        if self.buffer.sampling == "rollout":
+        if self.learns_from_rollouts:
             return self.buffer.rollout_steps * self.runner.num_envs
         return self.buffer.capacity
 

@@ -46,7 +46,26 @@ MOVED_MODULES = {
     "dqn.video": "dqn.evaluation.video",
 }
 # By a module's present name: the names that it once had, and where each is now.
-MOVED_NAMES: dict[str, dict[str, str]] = {}
+MOVED_NAMES: dict[str, dict[str, str]] = {
+    "dqn.agent.update": {"screen": "dqn.agent.update.check_finite"},
+    "dqn.envs.catalog": {
+        name: f"dqn.settings.games.{name}"
+        for name in ("find_game", "single_player_games", "squash")
+    },
+    "dqn.envs.game": {"Outcome": "dqn.envs.game.GameStep"},
+    "dqn.envs.human_scores": {"mean_interval": "dqn.evaluation.command.mean_interval"},
+    "dqn.runs.discovery": {"Run": "dqn.runs.discovery.StoredRun"},
+    "dqn.settings.agent": {
+        "BufferSettings": "dqn.settings.buffer.BufferSettings",
+        "LifePenalty": "dqn.settings.rewards.LifePenalty",
+        "OwnTerm": "dqn.settings.rewards.CustomTerm",
+        "Shaping": "dqn.settings.rewards.Shaping",
+        "Weighted": "dqn.settings.rewards.Weighted",
+    },
+    "dqn.support.locks": {name: f"dqn.runs.lock.{name}" for name in ("is_locked", "run_lock")},
+    "dqn.training.checks": {"checked_spec": "dqn.training.checks.check_settings"},
+    "dqn.training.estimate": {"Estimate": "dqn.training.estimate.Footprint"},
+}
 
 
 def install() -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from dqn.errors import ConfigError, DqnError, explain
+from dqn.support.watchdog import waiting_for
 
 
 def load_plugin(
@@ -20,7 +21,10 @@ def load_plugin(
     try:
         plugin = pkgutil.resolve_name(path)
         inspect.signature(plugin).bind(*arguments, **options)
-    except Exception as error:  # importing runs the user's module, which can raise anything
+    except (
+        Exception,
+        SystemExit,
+    ) as error:  # importing runs the user's module
         raise ConfigError(
             f"{key}: cannot use {path}: {explain(error)}. It must be importable from here, and "
             f"take ({', '.join([*arguments, *options])})."
@@ -32,10 +36,11 @@ def load_plugin(
 def blaming(key: str, path: str) -> Iterator[None]:
     """Turn a failure in the user's code into a message that names it."""
     try:
-        yield
+        with waiting_for(path):
+            yield
     except DqnError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ConfigError(
             f"{key}={path} failed: {explain(error)}. HYDRA_FULL_ERROR=1 shows where."
         ) from error

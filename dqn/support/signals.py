@@ -3,8 +3,11 @@
 import os
 import signal
 import threading
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any, Self
+
+from dqn.support.watchdog import Watchdog
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SAVING = (signal.SIGUSR1, signal.SIGUSR2)
@@ -19,15 +22,26 @@ class Interrupted(BaseException):
         self.exit_code = 128 + number
 
 
+class Stuck(Interrupted):
+    """A signal came while a call into the user's code hung, so the present step cannot be saved."""
+
+    def __init__(self, number: int, what: str) -> None:
+        super().__init__(number)
+        self.what = what
+
+
 class Signals:
     """While entered, `saving` signals ask to save, and the other `STOPPING` ones also to stop."""
 
     def __init__(self, saving: tuple[int, ...] = SAVING) -> None:
         self.stop: int | None = None
+        self.launcher_exited = False
         self._saving = saving
         self._had_ctrl_c = False
         self._saves: list[int] = []
         self._previous: dict[int, Any] = {}
+        self._watchdog = Watchdog({*STOPPING} - {*saving}, lambda: self.stop)
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -35,9 +49,11 @@ class Signals:
                 under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
                 if not under_nohup:
                     self._previous[number] = signal.signal(number, self._handle)
+        self._cleanup.enter_context(self._watchdog.watching())
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
@@ -48,7 +64,11 @@ class Signals:
         """After the save, call the handler that was there before, such as a launcher's."""
         for number in numbers:
             if callable(handler := self._previous[number]):
-                handler(number, None)
+                try:
+                    handler(number, None)
+                except SystemExit:  # as submitit does, once it has requeued the job
+                    self.launcher_exited = True
+                    raise
 
     def on_stop(self, number: int) -> None:
         self.stop = number
@@ -58,6 +78,8 @@ class Signals:
             raise Interrupted(self.stop)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
+        if self._watchdog.stuck_on:
+            raise Stuck(self.stop or number, self._watchdog.stuck_on)
         if number in self._saving:
             self._saves.append(number)
         elif number == signal.SIGINT and self._had_ctrl_c:

@@ -1,6 +1,8 @@
 """Messages and progress: live on a terminal, plain lines in a pipe or a log file."""
 
 import logging
+import os
+import re
 import shlex
 import sys
 import time
@@ -11,6 +13,7 @@ from itertools import starmap
 from pathlib import Path
 from typing import Self
 
+from rich import filesize
 from rich.cells import cell_len
 from rich.console import Console
 from rich.live import Live
@@ -20,6 +23,7 @@ from rich.text import Text
 
 from dqn.support.files import own_file
 
+WIDTH = 80
 LIVE_SECONDS = 0.5
 PLAIN_SECONDS = 30.0
 _prefix = ContextVar("prefix", default="")
@@ -52,10 +56,12 @@ class StatusLine:
     def show(self, done: float, headline: str, details: str) -> None:
         self._shown = time.monotonic()
         if not self._live:
-            say(f"{headline} | {details}")
+            line = f"{headline} | {details}"
+            say(line if len(line) <= WIDTH else f"{headline}\n  {details}")
             return
         top = Table.grid(padding=(0, 1))
-        top.add_row(ProgressBar(total=1, completed=done, width=24), Text(headline, style="bold"))
+        bar = ProgressBar(total=1, completed=done, width=min(24, WIDTH - 2 - len(headline)))
+        top.add_row(bar, Text(headline, style="bold"))
         both = Table.grid()
         both.add_row(top)
         both.add_row(Text(details))
@@ -130,7 +136,7 @@ def printable(text: str) -> str:
 
 
 def size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
+    return filesize.decimal(round(count))
 
 
 def duration(seconds: float) -> str:
@@ -138,7 +144,7 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}h {minutes % 60:02d}m" if minutes >= 60 else f"{minutes}m {rest:02d}s"
 
 
-def command(name: str, key: str, path: Path) -> str:
+def command(name: str, key: str, path: Path, *more: str) -> str:
     """A command that works when pasted into a shell, from any folder."""
     launched = Path(sys.argv[0]).absolute()
     script = launched.with_name(f"{name}.py")
@@ -146,4 +152,23 @@ def command(name: str, key: str, path: Path) -> str:
         program = [sys.executable, str(script)]
     else:
         program = [sys.executable, "-m", "dqn", name]
-    return f"{shlex.join(program)} {key}={shlex.quote(str(path))}"
+    line = " ".join([shlex.join(program), f"{key}={shlex.quote(str(path))}", *more])
+    # The user's modules are looked for in the working folder.
+    return f"cd {shlex.quote(os.getcwd())} && {line}" if "trust=true" in more else line
+
+
+def folded_command(words: Sequence[str], indent: int) -> str:
+    """A command for a shell, continued with backslashes so that it fits the screen."""
+    lines = [" " * indent]
+    for word in words:
+        space = " " * bool(lines[-1].strip())
+        if space and len(lines[-1]) + len(word) > WIDTH - 3:
+            lines[-1] += " "
+            lines.append(" " * indent)
+        else:
+            lines[-1] += space
+        for part in map(shlex.quote, re.findall(r"/?[^/]+|/", word)):
+            if lines[-1].strip() and len(lines[-1]) + len(part) > WIDTH - 2:
+                lines.append("")  # inside a word, an indent would split it
+            lines[-1] += part
+    return "\\\n".join(lines).lstrip()

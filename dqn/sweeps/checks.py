@@ -2,23 +2,23 @@
 
 import heapq
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
 
 from dqn.errors import ConfigError, DqnError
-from dqn.runs import resume
-from dqn.runs.folder import RunFolder, read_summary
 from dqn.runs.location import OUTPUTS, folder_under, locate
 from dqn.settings import Settings, differences
-from dqn.settings.identity import identity
+from dqn.settings.identity import identity, learning_settings
+from dqn.settings.keys import idle_keys
 from dqn.support import hardware
 from dqn.support.hardware import Share, sharing
 from dqn.support.terminal import duration, say, size, table
 from dqn.sweeps.engine import Engine
-from dqn.training.build import choose_resources
-from dqn.training.checks import canonical, check_settings
-from dqn.training.estimate import estimate_needs, measure_speed
-from dqn.training.warm_start import read_warm_start
+from dqn.training.cautions import cautions
+from dqn.training.checks import Plan, canonical, check_folder, make_plan
+from dqn.training.estimate import measure_speed
 
 PROCESS_BYTES = 300e6  # Python and torch, for each job that has a process of its own
 logger = logging.getLogger(__name__)
@@ -36,12 +36,21 @@ class Need:
     idle_because: str = "finished"
 
 
+class Cost(NamedTuple):
+    """Of the jobs that differ in nothing but their seed."""
+
+    plan: Plan
+    steps_per_second: float
+
+
 def check_jobs(given: Sequence[Settings], engine: Engine, repeats: int = 1) -> None:
     """A search has one job for all its trials, and their count as `repeats`."""
     jobs = _distinct([canonical(job) for job in given])
-    measured: dict[str, tuple[float, float, float]] = {}
+    costs: dict[str, Cost] = {}
     with sharing(Share(engine.cores)):
-        needs = [_need(job, engine, measured) for job in jobs] * repeats
+        needs = [_need(job, engine, costs) for job in jobs] * repeats
+    for caution in dict.fromkeys(_cautions([cost.plan for cost in costs.values()])):
+        logger.warning(caution)
     left = [need for need in needs if need.steps]
     at_once = engine.at_once or 1
     memory = sum(heapq.nlargest(at_once, (need.memory for need in left)))
@@ -85,47 +94,37 @@ def one_folder_for_all(run_dir: str) -> ConfigError:
     )
 
 
-def _need(job: Settings, engine: Engine, measured: dict[str, tuple[float, float, float]]) -> Need:
-    folder = locate(job) or folder_under("unnamed", job)
-    name, steps = folder.path.name, job.runner.total_steps
-    if started := locate(job) is not None and folder.has_run:
-        try:
-            steps = _steps_left(folder, job)
-        except DqnError as error:  # one odd folder must not hold up the other jobs
-            logger.warning("The job in %s will fail. %s", name, error)
-            return Need(name, 0, 0, 0, 0, "will fail")
+def _need(job: Settings, engine: Engine, costs: dict[str, Cost]) -> Need:
+    name = (locate(job) or folder_under("unnamed", job)).path.name
+    try:
+        steps = check_folder(locate(job), job).steps_left
+    except DqnError as error:  # one odd folder must not hold up the other jobs
+        logger.warning("The job in %s will fail, and the others will run. %s", name, error)
+        return Need(name, 0, 0, 0, 0, "will fail")
     if not steps:
         return Need(name, 0, 0, 0, 0)
     alike = job.model_dump_json(exclude={"seed", "choices", "name", "run_dir", "resume"})
-    if alike not in measured:
-        measured[alike] = _measure(job, engine, started)
-    memory, disk, speed = measured[alike]
-    seconds = min(steps / speed, 60 * (job.runner.max_minutes or float("inf")))
+    if alike not in costs:
+        plan = make_plan(job, engine.is_local)
+        speed = measure_speed(plan.settings, plan.spec, plan.resources) if job.dry_run else inf
+        costs[alike] = Cost(plan, speed)
+    plan, speed = costs[alike]
+    seconds = min(steps / speed, 60 * (job.runner.max_minutes or inf))
+    memory, disk = (sum(part.values()) for part in (plan.estimate.memory, plan.estimate.disk))
     return Need(name, steps, memory, disk, seconds)
 
 
-def _steps_left(folder: RunFolder, job: Settings) -> int:
-    stored, summary = resume.stored_settings(folder), read_summary(folder.summary)
-    resume.check_same_run(folder, stored, job)
-    if resume.is_past_budget(summary, stored, job) or resume.is_finished(summary, stored, job):
-        return 0
-    resume.allowed_changes(stored, job)
-    return max(1, job.runner.total_steps - int(summary.get("saved_step") or 0))
-
-
-def _measure(job: Settings, engine: Engine, started: bool) -> tuple[float, float, float]:
-    """Memory, disk and steps a second."""
-    spec = check_settings(job)
-    if not engine.is_local:  # the nodes may have a GPU that this machine lacks
-        job = job.model_copy(update={"device": "auto"})
-    resources = choose_resources(job, spec)
-    estimate = estimate_needs(job, spec, resources)
-    if engine.is_local:
-        estimate.check(folder.path if (folder := locate(job)) else OUTPUTS)
-    if not started:
-        read_warm_start(job, spec)
-    speed = measure_speed(job, spec, resources) if job.dry_run else float("inf")
-    return sum(estimate.memory.values()), sum(estimate.disk.values()), speed
+def _cautions(plans: Sequence[Plan]) -> Iterator[str]:
+    """Each job's, and the swept keys that cannot tell jobs apart."""
+    first_alike: dict[str, Settings] = {}
+    for plan in plans:
+        job = plan.settings
+        yield from cautions(job, plan.spec)
+        idle = idle_keys(job, plan.spec.is_image)
+        effective = {key: v for key, v in learning_settings(job).items() if key not in idle}
+        twin = first_alike.setdefault(repr(effective | {"seed": None}), job)
+        for key in sorted(idle.keys() & differences(twin, job).keys()):
+            yield f"Jobs that differ only in {key} are all the same, because {idle[key]}."
 
 
 def _print(

@@ -1,7 +1,6 @@
 """One job of a sweep, in whichever process a launcher gives it."""
 
 import gc
-import logging
 import os
 import platform
 import signal
@@ -14,18 +13,16 @@ from functools import partial
 from dqn.errors import ConfigError, DqnError, death, explain
 from dqn.runs.folder import SUMMARY_VERSION, RunFolder, read_summary, timestamp
 from dqn.runs.location import locate
+from dqn.runs.lock import run_lock
 from dqn.settings import Settings
 from dqn.settings.identity import identity
 from dqn.support.files import write_json
 from dqn.support.hardware import Share, sharing
-from dqn.support.locks import run_lock
 from dqn.support.signals import SAVING, Interrupted, Signals
 from dqn.support.terminal import messages_to, prefixed, say
 from dqn.sweeps.board import Board, Outcome
 from dqn.sweeps.engine import Engine
 from dqn.sweeps.pool import run_apart
-
-logger = logging.getLogger(__name__)
 
 
 class SweepStopped(DqnError):
@@ -85,7 +82,9 @@ class Sweep:
                 self.board.post(Outcome(number, "interrupted"))
                 if self._in_command:
                     raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
+                if signals.launcher_exited:
+                    raise
                 self._fail(number, load, error)
 
     def _train(self, number: int, load: Callable[[], Settings], signals: Signals) -> None:
@@ -99,7 +98,7 @@ class Sweep:
         objective = summary.get(settings.objective)
         self.board.post(Outcome(number, "finished", summary["folder"], objective=objective))
 
-    def _fail(self, number: int, load: Callable[[], Settings], error: Exception) -> None:
+    def _fail(self, number: int, load: Callable[[], Settings], error: BaseException) -> None:
         from dqn.agent.guards import GuardError
         from dqn.training.checks import canonical
 
@@ -115,14 +114,16 @@ class Sweep:
         self.board.post(Outcome(number, status, where, explain(error)))
 
 
-def _record_failure(folder: RunFolder, settings: Settings, error: Exception) -> None:
+def _record_failure(folder: RunFolder, settings: Settings, error: BaseException) -> None:
     """A single run that is refused leaves nothing. In a sweep, its absence would go unseen."""
+    from dqn.training.session import log_failure
+
     folder.path.mkdir(parents=True, exist_ok=True)
     with run_lock(folder.path), messages_to(folder.log):
         summary, message = read_summary(folder.summary), explain(error)
         if summary.get("error") == message:
             return  # it failed while training, which has its own record
-        logger.error(message, exc_info=not isinstance(error, DqnError | OSError))
+        log_failure(error)
         if not folder.has_run:
             if not folder.config.exists():
                 folder.write_config(settings)

@@ -36,7 +36,7 @@ def run_apart(job: Callable[[], object], board: Board, command: int) -> int:
 
 @cache
 def _serve_only(board: Board, command: int) -> None:
-    """Outlive a signal, which the jobs answer. Do not outlive the command."""
+    """Ignore stop signals here, as each job saves and exits by itself. End with the command."""
     for number in STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

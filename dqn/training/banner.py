@@ -1,28 +1,35 @@
 """What a run says about itself."""
 
-import shlex
+import os
+import re
 import sys
 from pathlib import Path
 
-from dqn.envs.catalog import find_game
 from dqn.envs.protocol import describe_protocol
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
-from dqn.support.terminal import duration
+from dqn.support.terminal import WIDTH, duration, folded_command
 from dqn.training.build import Resources
 from dqn.training.loop import Runner
 from dqn.types import EnvSpec
 
 # At tens of milliseconds each, this many updates of the Nature network take a CPU hours.
 SLOW_UPDATES = 200_000
+LABEL_WIDTH = 9
 
 
-def banner(settings: Settings, spec: EnvSpec, resources: Resources, rows: dict[str, str]) -> str:
+def banner(
+    settings: Settings,
+    spec: EnvSpec,
+    resources: Resources,
+    rows: dict[str, str],
+    folder: Path | None = None,
+) -> str:
     agent, runner, protocol = settings.agent, settings.runner, settings.preprocessing
     minutes = runner.max_minutes
     learning = _parts(settings, spec)
     rules = describe_protocol(settings.env, protocol)
-    if find_game(settings.env.id):
+    if settings.env.is_atari:
         rules = f"{settings.choices.get('preprocessing', 'custom')}: {rules}"
         learning.append(f"a lost life is {'' if settings.life_loss_terminal else 'not '}terminal")
     rows = {
@@ -34,13 +41,26 @@ def banner(settings: Settings, spec: EnvSpec, resources: Resources, rows: dict[s
         "Machine": f"{resources.device} (threads: {resources.threads}, envs: {runner.num_envs}, "
         f"env workers: {resources.workers})",
     } | rows
-    lines = [f"{label:<9}{text}" for label, text in rows.items()]
+    lines = [_row(label, text) for label, text in rows.items()]
+    if folder:
+        fits = LABEL_WIDTH + len(str(folder)) <= WIDTH or not folder.is_relative_to(Path.cwd())
+        lines.append(f"{'Folder':<{LABEL_WIDTH}}{folder if fits else os.path.relpath(folder)}")
+        if "tensorboard" in settings.metrics.collectors:
+            lines.append(f"{'Watch':<{LABEL_WIDTH}}{tensorboard_command(folder)}")
     heavy = spec.is_image and agent.network.encoder in ("nature", "impala")
     long = runner.total_steps / agent.steps_per_update > SLOW_UPDATES and (minutes or 120) >= 120
     if resources.device.type == "cpu" and heavy and long:
         lines.append("This run will take many hours on a CPU. agent=fast learns in minutes.")
-    if runner.warmup_steps >= runner.total_steps:
-        lines.append(f"The budget ends within the warm-up of {runner.warmup_steps:,} steps.")
+    return "\n".join(lines)
+
+
+def _row(label: str, text: str) -> str:
+    """Wrapped after commas, so that no item of a list is split."""
+    lines = [f"{label:<{LABEL_WIDTH - 1}}"]
+    for item in re.split(r"(?<=[a-z)\d],) (?![^(]*\))", text):
+        if len(lines[-1]) >= LABEL_WIDTH and len(lines[-1]) + len(item) >= WIDTH:
+            lines.append(" " * (LABEL_WIDTH - 1))
+        lines[-1] += f" {item}"
     return "\n".join(lines)
 
 
@@ -48,7 +68,7 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
     """The algorithm in words, without what plain DQN lacks too."""
     agent, network, held = settings.agent, settings.agent.network, settings.transitions_held
     encoder = network.encoder if spec.is_image or is_plugin(network.encoder) else "mlp"
-    rollout = settings.buffer.sampling == "rollout"
+    rollout = settings.learns_from_rollouts
     parts = {
         f"{encoder} network": True,
         f"{network.head} head": network.head != "scalar",
@@ -68,7 +88,7 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
 def tensorboard_command(folder: Path) -> str:
     beside_python = Path(sys.executable).with_name("tensorboard")
     program = str(beside_python) if beside_python.exists() else "tensorboard"
-    return shlex.join([program, "--logdir", str(folder)])
+    return folded_command([program, "--logdir", str(folder)], LABEL_WIDTH)
 
 
 def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[float, str, str]:
@@ -83,7 +103,7 @@ def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[fl
         headline += " (evaluating)" if evaluating else " (warming up)"
     score = runner.reporter.recent_score
     details = [
-        "no game finished yet" if score is None else f"recent score {score:.1f}",
+        "no episode finished yet" if score is None else f"recent score {score:.1f}",
         f"epsilon {runner.epsilon:.3f}",
         f"{speed or progress.steps / runner.watch.seconds:,.0f} steps/s",
     ]

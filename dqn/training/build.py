@@ -17,6 +17,7 @@ from dqn.metrics import CollectorDispatcher
 from dqn.networks import build_network
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
 from dqn.runs.episode_log import EpisodeLog
+from dqn.runs.folder import RunFolder
 from dqn.runs.trust import custom_collectors
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
@@ -75,7 +76,7 @@ def build_agent(settings: Settings, spec: EnvSpec, device: torch.device) -> Agen
         spec, settings.agent.network, derive_seed(settings.seed, Stream.WEIGHTS)
     )
     seed = derive_seed(settings.seed, Stream.EXPLORATION)
-    bootstraps = settings.buffer.sampling != "rollout"
+    bootstraps = not settings.learns_from_rollouts
     return Agent(network, settings.agent, seed, device, settings.runner.compile, bootstraps)
 
 
@@ -103,7 +104,7 @@ def build_runner(
     guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)
     at_once = resources.device.type == "cpu" or settings.guards.strict
     review_updates = 1 if at_once else GPU_REVIEW_UPDATES
-    kind = RolloutLearner if settings.buffer.sampling == "rollout" else Learner
+    kind = RolloutLearner if settings.learns_from_rollouts else Learner
     learner = kind(agent, replay, settings.buffer, guards, watch, review_updates)
     evaluator = Evaluator(
         settings.env, settings.preprocessing, spec, runner.eval_epsilon, workers=runner.workers
@@ -114,7 +115,7 @@ def build_runner(
         folder, [*dict.fromkeys([*metrics.collectors, *custom])], custom
     )
     cleanup.enter_context(closing(dispatcher))
-    reporter = Reporter(dispatcher, EpisodeLog(folder / "episodes.csv"), metrics, watch)
+    reporter = Reporter(dispatcher, EpisodeLog(RunFolder(folder).episodes), metrics, watch)
     return Runner(
         settings, envs, replay, agent, learner, evaluator, guards, reporter, watch, rewards
     )

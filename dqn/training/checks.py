@@ -1,53 +1,140 @@
-"""Refusing settings that are impossible together, or on this game, before anything is written."""
+"""The checks before a run. Training, sweeps, `dqn inspect` and the API all come through here."""
 
+import logging
 from contextlib import closing
+from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
+from typing import Any
 
 from dqn.envs import describe_env, make_game
-from dqn.envs.catalog import find_game
 from dqn.envs.group import Group
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
-from dqn.runs.trust import allow_local_imports, custom_collectors
+from dqn.runs import resume
+from dqn.runs.folder import RunFolder, read_summary
+from dqn.runs.location import OUTPUTS, locate
+from dqn.runs.trust import allow_local_imports, custom_collectors, resume_command
 from dqn.settings import Settings
+from dqn.settings.identity import describe
 from dqn.support.extras import require_extra
 from dqn.support.files import user_path
-from dqn.training.conflicts import refuse_conflicts, refuse_conflicts_with_env
+from dqn.training import conflicts
+from dqn.training.build import Resources, choose_resources
+from dqn.training.cautions import cautions
+from dqn.training.estimate import Footprint, estimate_needs
 from dqn.training.trial import try_plugins
+from dqn.training.warm_start import WarmStart, read_warm_start
 from dqn.types import EnvSpec
+
+logger = logging.getLogger(__name__)
+
+
+class Purpose(IntEnum):
+    """What settings are checked for. Each purpose needs all that those before it do."""
+
+    PLAY = 1  # envs and a replay, which may be too small for a batch
+    UPDATE = 2  # an agent
+    TRAIN = 3  # a whole run
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that has passed every check. Nothing has been written for it."""
+
+    settings: Settings
+    spec: EnvSpec
+    resources: Resources
+    estimate: Footprint
+    warm_start: WarmStart | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What a command has left to do in its run folder."""
+
+    steps_left: int
+    summary: dict[str, Any]
+    warnings: list[str]
+    why_done: str = ""
 
 
 def canonical(settings: Settings) -> Settings:
     """One spelling for the game and the warm start, so that equal runs compare equal."""
-    env = settings.env.model_copy(update={"id": find_game(settings.env.id) or settings.env.id})
+    env = settings.env.model_copy(update={"id": settings.env.rom or settings.env.id})
     source = settings.warm_start
     if source and not settings.resume:  # a stored path is a label, and may lead elsewhere by now
         source = str(user_path(source).resolve())
     return settings.model_copy(update={"env": env, "warm_start": source or None})
 
 
-def check_settings(settings: Settings) -> EnvSpec:
+def check_settings(settings: Settings, purpose: Purpose = Purpose.TRAIN) -> EnvSpec:
     """Raise `ConfigError` with every conflict, or return what the env looks like."""
-    refuse_conflicts(settings)
-    protocol = settings.preprocessing
+    if purpose is Purpose.TRAIN:
+        conflicts.refuse_conflicts(settings)
+        _check_collectors(settings)
+    else:
+        conflicts.refuse_conflicts_of_parts(settings, with_agent=purpose is Purpose.UPDATE)
+    allow_local_imports(settings.env)
+    if not settings.env.is_atari:  # many envs find a missing package only when they reset
+        make = partial(make_game, settings.env, settings.preprocessing)
+        with closing(Group(make, {0: 0})) as trial:
+            trial.send("reset", {0: ()})
+            trial.receive()
+    spec = describe_env(settings.env, settings.preprocessing)
+    conflicts.refuse_conflicts_with_env(settings, spec)
+    if purpose >= Purpose.UPDATE:
+        try_plugins(settings, spec)
+    return spec
+
+
+def log_cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> None:
+    for caution in cautions(settings, spec, of_a_run):
+        logger.warning(caution)
+
+
+def make_plan(settings: Settings, on_this_machine: bool = True) -> Plan:
+    """A cluster's nodes may have a GPU, memory and a disk that this machine lacks."""
+    folder, spec = locate(settings), check_settings(settings)
+    if not on_this_machine:
+        settings = settings.model_copy(update={"device": "auto"})
+    resources = choose_resources(settings, spec)
+    estimate = estimate_needs(settings, spec, resources)
+    if on_this_machine:
+        estimate.check(folder.path if folder else OUTPUTS)
+    warm_start = None if folder and folder.has_run else read_warm_start(settings, spec)
+    return Plan(settings, spec, resources, estimate, warm_start)
+
+
+def check_folder(folder: RunFolder | None, settings: Settings) -> Standing:
+    """Raise `ConfigError` if these settings cannot go on with the run that is there."""
+    budget = settings.runner.total_steps
+    if not (folder and folder.has_begun):
+        return Standing(budget, {}, [])
+    stored, summary = resume.read_settings(folder), read_summary(folder.summary)
+    resume.check_same_run(folder, stored.trained, settings)
+    changes, warnings = resume.allowed_changes(stored.trained, settings), []
+    if resume.is_past_budget(summary, stored.configured, settings):
+        why = f"This run was extended, and is already at step {summary['saved_step']}."
+        return Standing(0, summary, [], f"{why} To train on:\n  {resume_command(folder, settings)}")
+    if stored.edits and not settings.resume:
+        warnings.append(
+            f"{folder.config} changes {describe(stored.edits)}. Only resume= reads that file, so "
+            "this command's settings hold."
+        )
+    if not resume.is_finished(summary, stored.trained, settings):
+        return Standing(max(1, budget - (summary.get("saved_step") or 0)), summary, warnings)
+    if changes:
+        warnings.append(f"Not applied, as nothing is left to train: {', '.join(changes)}.")
+    more = [f"runner.total_steps={2 * summary['steps']}"] * (summary["steps"] >= budget)
+    why = f"This run is already finished, at step {summary['steps']}."
+    go_on = resume_command(folder, settings, *more)
+    return Standing(0, summary, warnings, f"{why} To train on:\n  {go_on}")
+
+
+def _check_collectors(settings: Settings) -> None:
     known = [*AVAILABLE_COLLECTORS, *custom_collectors(settings.metrics)]
     check_names(settings.metrics.collectors, known, "metrics.collectors")
     check_names(settings.metrics.frequent_allowlist, known, "metrics.frequent_allowlist")
     for name in sorted({"wandb", "mlflow"} & set(settings.metrics.collectors)):
         require_extra(name, f"The {name} collector")
-    allow_local_imports(settings.env)
-    if not find_game(settings.env.id):  # many envs find a missing package only when they reset
-        with closing(Group(partial(make_game, settings.env, protocol), {0: 0})) as trial:
-            trial.send("reset", {0: ()})
-            trial.receive()
-    spec = checked_spec(settings)
-    try_plugins(settings, spec)
-    return spec
-
-
-def checked_spec(settings: Settings) -> EnvSpec:
-    """What the env looks like, unless the other settings do not fit it."""
-    allow_local_imports(settings.env)
-    spec = describe_env(settings.env, settings.preprocessing)
-    refuse_conflicts_with_env(settings, spec)
-    return spec

@@ -1,6 +1,5 @@
 """Settings that make no sense together, each with its reason."""
 
-from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError
 from dqn.settings import AugmentationSettings, Settings
 from dqn.settings.fields import is_plugin
@@ -12,8 +11,12 @@ LOWER_OR_RAISE = "Lower the first or raise the second."
 
 
 def refuse_conflicts(settings: Settings) -> None:
-    buffer = _rollout if settings.buffer.sampling == "rollout" else _replay
-    _refuse(_protocol(settings) | buffer(settings) | _agent(settings))
+    _refuse(_protocol(settings) | _whole_run(settings) | _agent(settings) | _rollout(settings))
+
+
+def refuse_conflicts_of_parts(settings: Settings, with_agent: bool) -> None:
+    """For parts that are used without the loop, whose budget and sizes then do not matter."""
+    _refuse(_protocol(settings) | (_agent(settings) | _rollout(settings) if with_agent else {}))
 
 
 def refuse_conflicts_with_env(settings: Settings, spec: EnvSpec) -> None:
@@ -34,7 +37,7 @@ def _refuse(conflicts: Conflicts) -> None:
 
 
 def _protocol(settings: Settings) -> Conflicts:
-    protocol, runner = settings.preprocessing, settings.runner
+    protocol = settings.preprocessing
     fewest, most, cap = (
         protocol.noop_min_frames,
         protocol.noop_max_frames,
@@ -44,10 +47,31 @@ def _protocol(settings: Settings) -> Conflicts:
         "env.id is empty. Name the env, as in: env=gym env.id=Acrobot-v1": not settings.env.id,
         f"preprocessing.noop_min_frames={fewest} is above preprocessing.noop_max_frames={most}. "
         + LOWER_OR_RAISE: fewest > most,
-        f"preprocessing.max_episode_frames={cap} leaves no game after "
+        f"preprocessing.max_episode_frames={cap} leaves no episode after "
         f"preprocessing.noop_max_frames={most}. Raise the first or lower the second.": cap <= most,
         "env.kwargs is for Gymnasium envs. Set an Atari game's protocol under preprocessing.": (
-            settings.env.kwargs and find_game(settings.env.id)
+            settings.env.kwargs and settings.env.is_atari
+        ),
+    }
+
+
+def _whole_run(settings: Settings) -> Conflicts:
+    batch, held, runner = settings.agent.batch_size, settings.transitions_held, settings.runner
+    limits = {
+        f"runner.warmup_steps={runner.warmup_steps}": runner.warmup_steps,
+        f"buffer.capacity={held}": held,
+    }
+    if settings.learns_from_rollouts:
+        limits = {f"a rollout, which is buffer.rollout_steps x runner.num_envs = {held}": held}
+    conflicts: Conflicts = {
+        f"agent.batch_size={batch} is larger than {name}. {LOWER_OR_RAISE}": batch > limit
+        for name, limit in limits.items()
+    }
+    epsilon, noisy = settings.agent.epsilon, settings.agent.network.noisy
+    return conflicts | {
+        "With epsilon 0 throughout and no noisy layers, the agent never explores. Raise "
+        "agent.epsilon.start, or set agent.network.noisy=true.": (
+            not (epsilon.start or epsilon.end or noisy or settings.warm_start)
         ),
         f"This agent's runner.warmup_steps={runner.warmup_steps} does not fit in "
         f"runner.total_steps={runner.total_steps}, so it would never learn. Lower the warm-up, or "
@@ -57,24 +81,11 @@ def _protocol(settings: Settings) -> Conflicts:
     }
 
 
-def _replay(settings: Settings) -> Conflicts:
-    batch = settings.agent.batch_size
-    limits = {
-        "runner.warmup_steps": settings.runner.warmup_steps,
-        "buffer.capacity": settings.buffer.capacity,
-    }
-    return {
-        f"agent.batch_size={batch} is larger than {key}={limit}. {LOWER_OR_RAISE}": batch > limit
-        for key, limit in limits.items()
-    }
-
-
 def _rollout(settings: Settings) -> Conflicts:
-    agent, held = settings.agent, settings.transitions_held
+    if not settings.learns_from_rollouts:
+        return {}
+    agent = settings.agent
     return {
-        f"agent.batch_size={agent.batch_size} is larger than a rollout, which is "
-        f"buffer.rollout_steps x runner.num_envs = {held}. {LOWER_OR_RAISE}": agent.batch_size
-        > held,
         f"agent.n_step={agent.n_step} with buffer=rollout: a lambda-return already blends all "
         "lengths. Set agent.n_step=1, and use buffer.trace_lambda.": agent.n_step > 1,
         f"agent.target.rule={agent.target.rule} with buffer=rollout: Q(lambda) has no target "
@@ -89,7 +100,7 @@ def _rollout(settings: Settings) -> Conflicts:
 
 def _agent(settings: Settings) -> Conflicts:
     agent, network = settings.agent, settings.agent.network
-    c51, epsilon = network.c51, agent.epsilon
+    c51 = network.c51
     unused_options = {
         f"agent.{key}_options is for your own {key.partition('.')[2]}, and this one is built in. "
         "Leave it out.": options and not is_plugin(name)
@@ -111,9 +122,5 @@ def _agent(settings: Settings) -> Conflicts:
         "agent.network.padding=same has no meaning for the Impala encoder, which always pads, or "
         "for the MLP. Set agent.network.padding=valid.": (
             network.padding == "same" and network.encoder in ("impala", "mlp")
-        ),
-        "With epsilon 0 throughout and no noisy layers, the agent never explores. Raise "
-        "agent.epsilon.start, or set agent.network.noisy=true.": (
-            not (epsilon.start or epsilon.end or network.noisy or settings.warm_start)
         ),
     }

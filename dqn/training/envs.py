@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from dqn.envs import VectorEnv, describe_env, make_game
-from dqn.envs.catalog import find_game
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
 from dqn.support.hardware import usable_cores
@@ -25,7 +24,7 @@ def choose_workers(settings: Settings, on_cpu: bool) -> int:
     cores, runner = usable_cores(), settings.runner
     if runner.workers != "auto":
         workers = runner.workers
-    elif cores == 1 or not find_game(settings.env.id):
+    elif cores == 1 or not settings.env.is_atari:
         workers = 0  # most other envs step faster than a message travels
     elif learning_dominates(settings, on_cpu):
         workers = max(1, cores // 4) if runner.num_envs > 1 else 0
@@ -44,6 +43,6 @@ def early_envs(settings: Settings) -> AbstractContextManager[VectorEnv | None]:
     """An emulator takes a tenth of a second to load. This guesses that `device=auto` is the CPU."""
     workers = choose_workers(settings, on_cpu=settings.device in ("auto", "cpu"))
     few = settings.runner.num_envs <= MOST_EARLY_ENVS
-    if not (workers and few and find_game(settings.env.id)) or settings.dry_run:
+    if not (workers and few and settings.env.is_atari) or settings.dry_run:
         return nullcontext()
     return build_envs(settings, describe_env(settings.env, settings.preprocessing), workers)

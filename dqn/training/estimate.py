@@ -16,6 +16,7 @@ from dqn.envs.player import Player
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay.frames import FrameStore
+from dqn.runs.folder import RunFolder
 from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
 from dqn.support import hardware
 from dqn.support.terminal import size
@@ -37,7 +38,7 @@ MEASURE_EPSILON = EpsilonSettings(start=0.3, end=0.3)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Footprint:
     """Bytes, by the key that lowers them."""
 
     memory: dict[str, float]
@@ -45,10 +46,9 @@ class Estimate:
 
     def free(self, folder: Path) -> dict[str, float]:
         """What the run's own checkpoints take counts as free."""
-        own = sum(path.stat().st_size for path in folder.glob("checkpoints/**/*.safetensors"))
         return {
             "memory": hardware.free_memory_bytes(),
-            "disk": hardware.free_disk_bytes(folder) + own,
+            "disk": hardware.free_disk_bytes(folder) + RunFolder(folder).checkpoint_bytes,
         }
 
     def describe(self, folder: Path) -> str:
@@ -68,7 +68,7 @@ class Estimate:
                 )
 
 
-def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> Estimate:
+def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> Footprint:
     runner = settings.runner
     with (
         torch.device("cpu" if settings.agent.network.plugins else "meta"),
@@ -86,7 +86,7 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> E
     iterations = runner.total_steps / runner.iteration_steps
     pickled = "pickle" in settings.metrics.collectors
     network_key = "agent.network.hidden_units or preprocessing.size"
-    return Estimate(
+    return Footprint(
         memory={
             "buffer.capacity": held * transition,
             network_key: 7 * weights + LEARNER_BYTES,
@@ -106,14 +106,14 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> E
 
 def _sample_bytes(settings: Settings, spec: EnvSpec, network: QNetwork) -> float:
     """What one sample of a batch takes inside an update, roughly."""
-    own, pixels = settings.agent.network, math.prod(spec.frame_shape[1:])
+    shape, pixels = settings.agent.network, math.prod(spec.frame_shape[1:])
     floats = 4 * math.prod(spec.observation_shape)
-    if own.encoder == "impala":
-        floats += IMPALA_FLOATS_A_PIXEL * own.impala.width * pixels
-    if own.head == "qr":
-        floats += 6 * own.quantiles**2
-    if own.head == "iqn":
-        floats += 6 * own.iqn.samples * network.head.hidden.dense.in_features
+    if shape.encoder == "impala":
+        floats += IMPALA_FLOATS_A_PIXEL * shape.impala.width * pixels
+    if shape.head == "qr":
+        floats += 6 * shape.quantiles**2
+    if shape.head == "iqn":
+        floats += 6 * shape.iqn.samples * network.head.hidden.dense.in_features
     return 4 * floats
 
 

@@ -122,10 +122,10 @@ class Runner:
         progress = self.progress
         self.learner.review()
         self.learner.check_weights(progress.steps)
-        games = self._evaluate(supervisor)
-        if games:
-            supervisor.evaluated(mean_score(games))
-        self.reporter.iteration(progress, games)
+        episodes = self._evaluate(supervisor)
+        if episodes:
+            supervisor.evaluated(mean_score(episodes))
+        self.reporter.iteration(progress, episodes)
         progress.iteration += 1
         progress.iteration_start = progress.steps
 
@@ -139,16 +139,16 @@ class Runner:
             supervisor.poll(evaluating=True)
 
         seed = derive_seed(self.settings.seed, Stream.EVALUATION, self.progress.steps)
-        own, actions = self.settings.runner, list[int]()
-        games = self.evaluator.play(
-            self.agent.policy, own.eval_episodes, seed, between_steps, {0: actions}
+        runner, actions = self.settings.runner, list[int]()
+        episodes = self.evaluator.play(
+            self.agent.policy, runner.eval_episodes, seed, between_steps, {0: actions}
         )
-        if games and own.eval_clip_seconds:
-            film = Film(self.evaluator, game_seed(seed, 0), actions, games[0])
-            self.reporter.clip(self.progress.steps, clip_of(film, own.eval_clip_seconds))
+        if episodes and runner.eval_clip_seconds:
+            film = Film(self.evaluator, game_seed(seed, 0), actions, episodes[0])
+            self.reporter.clip(self.progress.steps, clip_of(film, runner.eval_clip_seconds))
         # Counted only now, because an interrupted evaluation runs again whole.
         self.guards.count_evaluation_faults(faults, self.progress.steps)
-        return games
+        return episodes
 
     def _report_frequent(self) -> None:
         steps = self.progress.steps
@@ -173,8 +173,9 @@ class Runner:
     def load_state_dict(self, state: State, replay_lost: bool = False) -> list[int]:
         """Call once the journals are loaded. Returns the envs that could not be restored."""
         self.progress = Progress(**state["progress"])
-        for name in ("agent", "guards", "reporter", "watch", "rewards"):
+        for name in ("agent", "guards", "watch", "rewards"):
             getattr(self, name).load_state_dict(state[name])
+        self.reporter.load_state_dict(state["reporter"], self.progress)
         self.learner.load_state_dict(state["learner"], keep_batch=not replay_lost)
         restarted = self.envs.load_state_dict(state["envs"])
         self.rewards.restart(restarted)

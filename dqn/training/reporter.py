@@ -11,7 +11,7 @@ from dqn.settings import MetricsSettings
 from dqn.support.progress import Progress, Stopwatch
 from dqn.types import Episode, State
 
-RECENT_GAMES = 20
+RECENT_EPISODES = 20
 
 
 class Reporter:
@@ -27,10 +27,11 @@ class Reporter:
         self._allowlist = settings.frequent_allowlist
         self._watch = watch
         self.frequent_ticker = Ticker(settings.frequent_period_steps)
-        self._recent: deque[float] = deque(maxlen=RECENT_GAMES)
+        self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.eval_score: float | None = None
+        self.eval_step: int | None = None
         self._guard_step = -1
-        self._games, self._score_sum, self._seconds = 0, 0.0, 0.0  # of this iteration
+        self._episodes, self._score_sum, self._seconds = 0, 0.0, 0.0  # of this iteration
         self._window_steps, self._window_seconds = 0, 0.0  # since the last frequent statistics
 
     @property
@@ -38,7 +39,7 @@ class Reporter:
         return fmean(self._recent) if self._recent else None
 
     @property
-    def games_logged(self) -> int:
+    def episodes_logged(self) -> int:
         return self._episode_log.rows
 
     def start(self, run: RunInfo) -> None:
@@ -61,12 +62,12 @@ class Reporter:
         self._window_seconds += seconds
         for episode in episodes:
             step = start + episode.env + 1  # each env's step has a number of its own
-            self._log_games("train", step, [episode])
+            self._log_episodes("train", step, [episode])
             self._write(step, {"Episode/Score": episode.score, "Episode/Length": episode.length})
             if totals := term_totals.get(episode.env):
                 self._write(step, {f"Reward/{name}": total for name, total in totals.items()})
             self._recent.append(episode.score)
-            self._games += 1
+            self._episodes += 1
             self._score_sum += episode.score
 
     def frequent(self, step: int, values: Mapping[str, float]) -> None:
@@ -75,22 +76,23 @@ class Reporter:
         self._write(step, {**values, **speed})
 
     def iteration(self, progress: Progress, evaluated: list[Episode] | None) -> None:
-        """Dopamine's statistics. An average over no games is left out."""
-        values: dict[str, float] = {"Train/NumEpisodes": self._games}
-        if self._games:
-            values["Train/AverageReturns"] = self._score_sum / self._games
+        """Dopamine's statistics. An average over no episodes is left out."""
+        values: dict[str, float] = {"Train/NumEpisodes": self._episodes}
+        if self._episodes:
+            values["Train/AverageReturns"] = self._score_sum / self._episodes
         steps = progress.steps - progress.iteration_start
         values["Train/AverageStepsPerSecond"] = steps / self._seconds
         if evaluated:
             self.eval_score = fmean(episode.score for episode in evaluated)
+            self.eval_step = progress.steps
             values |= {"Eval/NumEpisodes": len(evaluated), "Eval/AverageReturns": self.eval_score}
-            self._log_games("eval", progress.steps, evaluated)
+            self._log_episodes("eval", progress.steps, evaluated)
             self._write(progress.steps, {"Episode/EvalScore": self.eval_score})
         shares = self._watch.shares()
         self._write(progress.steps, {f"Time/{name.title()}": shares[name] for name in shares})
         self._dispatcher.write(_statistics(progress.iteration, values))
         self._dispatcher.flush()
-        self._games, self._score_sum, self._seconds = 0, 0.0, 0.0
+        self._episodes, self._score_sum, self._seconds = 0, 0.0, 0.0
 
     def clip(self, step: int, gif: bytes | None) -> None:
         if gif:
@@ -104,12 +106,12 @@ class Reporter:
             self._write(step, {f"Guard/{link}": count for link, count in counts.items()})
             self._guard_step = step
 
-    def _log_games(self, phase: str, step: int, games: list[Episode]) -> None:
-        self._episode_log.write(phase, step, self._watch.seconds, games)
+    def _log_episodes(self, phase: str, step: int, episodes: list[Episode]) -> None:
+        self._episode_log.write(phase, step, self._watch.seconds, episodes)
         statistics = [
             StatisticsInstance(f"{phase}_episode_{name}", value, step, "game")
-            for game in games
-            for name, value in (("lengths", game.length), ("returns", game.score))
+            for episode in episodes
+            for name, value in (("lengths", episode.length), ("returns", episode.score))
         ]
         self._dispatcher.write(statistics, "dopamine_logs")
 
@@ -123,18 +125,22 @@ class Reporter:
             "ticker": self.frequent_ticker.carried,
             "recent": list(self._recent),
             "eval_score": self.eval_score,
+            "eval_step": self.eval_step,
             "guard_step": self._guard_step,
-            "iteration": [self._games, self._score_sum, self._seconds],
+            "iteration": [self._episodes, self._score_sum, self._seconds],
         }
 
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: State, progress: Progress) -> None:
         """Also cuts every log back to where it stood."""
         self._dispatcher.load_state_dict(state["collectors"])
-        self._episode_log.load_state_dict(state["episodes"])
+        self._episode_log.load_state_dict(
+            state["episodes"], progress.steps, progress.iteration_start
+        )
+        self.eval_step = state.get("eval_step", self._episode_log.evaluation_step)
         self.frequent_ticker.restore(state["ticker"])
-        self._recent = deque(state["recent"], maxlen=RECENT_GAMES)
+        self._recent = deque(state["recent"], maxlen=RECENT_EPISODES)
         self.eval_score, self._guard_step = state["eval_score"], state["guard_step"]
-        self._games, self._score_sum, self._seconds = state["iteration"]
+        self._episodes, self._score_sum, self._seconds = state["iteration"]
 
 
 def _statistics(step: int, values: Mapping[str, float]) -> list[StatisticsInstance]:

@@ -45,7 +45,9 @@ class Summary:
         self._restarts.append(restart | self._invocation)
 
     def write(self, status: str, stopped_by: str | None = None, error: str | None = None) -> None:
-        runner = self._runner
+        runner, reporter = self._runner, self._runner.reporter
+        # A finished run's score is that of its final policy, or it has none.
+        outdated = status == "finished" and reporter.eval_step != runner.progress.steps
         best_score, best_step = self.best or (None, None)
         self.content = {
             "format_version": SUMMARY_VERSION,
@@ -60,9 +62,11 @@ class Summary:
             "saved": self.saved,
             "written": timestamp(),
             "host": platform.node(),
-            "games": runner.reporter.games_logged,
+            "games": runner.reporter.episodes_logged,
             "train_score": runner.reporter.recent_score,
-            "eval_score": runner.reporter.eval_score,
+            "eval_score": None if outdated else reporter.eval_score,
+            "last_eval_score": reporter.eval_score,
+            "last_eval_step": reporter.eval_step,
             "best_score": best_score,
             "best_step": best_step,
             "exact": not self.inexact,

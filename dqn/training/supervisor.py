@@ -11,6 +11,7 @@ import torch
 from dqn.errors import DamagedFileError
 from dqn.networks.cpu.onednn import uses_onednn
 from dqn.runs.checkpoint import Checkpoint, CheckpointStore
+from dqn.runs.fingerprints import code_fingerprints
 from dqn.runs.folder import RunFolder, storable, timestamp
 from dqn.runs.policy import Policy
 from dqn.settings.identity import Changes, decides_learning, describe
@@ -36,8 +37,12 @@ class RunSupervisor:
     signals: Signals
     status_line: StatusLine
     started: float  # on the monotonic clock
+    _code: dict[str, str] = field(init=False)
     _saved: float = field(default_factory=time.monotonic)
     _summarised: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self._code = code_fingerprints(self.runner.settings)  # as it was imported, not as saved
 
     def out_of_time(self) -> bool:
         return self._seconds_allowed() <= 0
@@ -64,6 +69,7 @@ class RunSupervisor:
         state = runner.state_dict() | {
             "settings": storable(runner.settings),
             "machine": self._machine(),
+            "code": self._code,
             "inexact": self.summary.inexact,
         }
         self.store.save(state, runner.replay.journals())
@@ -94,6 +100,11 @@ class RunSupervisor:
         ]
         if learned := [key for key in changes if decides_learning(key)]:
             reasons.append(f"{', '.join(learned)} changed")
+        recorded = state.get("code", {})  # release 0.1.0 recorded none
+        if edited := [
+            name for name, digest in self._code.items() if recorded.get(name, digest) != digest
+        ]:
+            reasons.append(f"the code of {', '.join(edited)} changed")
         if self.resources.device.type != "cpu":
             reasons.append("GPU arithmetic does not repeat exactly")
         if restarted:

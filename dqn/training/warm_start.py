@@ -8,7 +8,6 @@ import numpy as np
 
 from dqn.agent import Agent
 from dqn.agent.exploration import epsilon_at
-from dqn.envs.catalog import find_game
 from dqn.errors import ConfigError, DamagedFileError
 from dqn.networks.q_network import ACTION_ROWS
 from dqn.runs.checkpoint import CheckpointStore
@@ -89,9 +88,7 @@ def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
     policy.build()  # refuses weights that do not fit their own settings
 
     # Outside Atari an action's name is only its number, which means nothing in another env.
-    comparable = policy.env.id == settings.env.id or (
-        find_game(policy.env.id) and find_game(settings.env.id)
-    )
+    comparable = policy.env.id == settings.env.id or (policy.env.is_atari and settings.env.is_atari)
     theirs = policy.spec.action_names if comparable else ()
     rows = {row: theirs.index(name) for row, name in enumerate(spec.action_names) if name in theirs}
 

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import yaml
 
 from dqn.support import terminal
 
-from running import CARTPOLE, ENVIRONMENT, ROOT, atari, cli, run, scalars, summary
+from running import CARTPOLE, ENVIRONMENT, ROOT, atari, cli, dqn, run, scalars, summary
 
 
 def test_train_then_paste_the_printed_command_elsewhere():
@@ -42,9 +43,16 @@ def test_train_then_paste_the_printed_command_elsewhere():
     assert len(json.loads((folder / "evaluation.json").read_text())["scores"]) == 2
 
 
-def test_help_and_cfg():
-    assert "space_invaders" in cli("--help").stdout
-    assert "episodes: 30" in cli("--help", script="evaluate.py").stdout
+def test_help_version_and_cfg(capsys):
+    assert dqn("train", "agent=fast", "--help") == 0
+    text = capsys.readouterr().out
+    assert "  agent.n_step=4  (steps)\n      How many rewards a return sums" in text
+    assert text.index("runner.total_steps") < text.index("space_invaders")
+    assert max(map(len, text.partition("== Every option")[0].splitlines())) <= 80
+    for command in ("evaluate", "export", "inspect", "report", "status"):
+        assert dqn(command, "--help") == 0
+        assert "Keys (key=value)" in capsys.readouterr().out
+    assert (dqn("--version"), capsys.readouterr().out) == (0, f"dqn {version('dqn-atari')}\n")
     shown = yaml.safe_load(cli("env=SpaceInvaders", "--cfg", "job", "agent=fast").stdout)
     assert (shown["env"]["id"], shown["buffer"]["sampling"]) == ("space_invaders", "prioritized")
     assert os.listdir() == []
@@ -59,16 +67,30 @@ def test_help_and_cfg():
         ("train.py", ["-m", "seed=0,1", "run_dir=one"], "name="),
         ("train.py", ["-m", "runner.total_steps=1,000"], "1_000"),
         ("train.py", ["breakout"], "key=value"),
+        ("train.py", ["--env", "breakout", "--seed", "3"], "env=breakout seed=3"),
+        ("evaluate.py", ["--episodes", "3"], "episodes=3"),
         ("evaluate.py", [], "checkpoint=RUN_FOLDER"),
         ("evaluate.py", ["episode=3"], "Did you mean episodes?"),
     ],
 )
 def test_bad_input_gets_one_message(script, arguments, message):
-    result = cli(*arguments, script=script)
-    assert result.returncode == 1
-    assert message in result.stderr
-    assert "Traceback" not in result.stderr
+    assert message in dqn(script.removesuffix(".py"), *arguments)
     assert os.listdir() == []
+
+
+def test_an_error_is_one_line_and_exit_code_1():
+    result = cli("lr=0.1")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert result.stderr.startswith("Error: There is no setting lr.")
+
+
+def test_the_banner_fits_80_columns_and_its_command_can_be_pasted(capsys):
+    folder = run(*atari("ms_pacman"), "runner.total_steps=2", "runner.eval_episodes=0")["folder"]
+    banner = capsys.readouterr().out.partition("Warning")[0]
+    assert max(map(len, banner.splitlines())) <= 80
+    words = f"printf '%s\\n' {banner.partition('Watch')[2]}"
+    pasted = subprocess.run(words, shell=True, capture_output=True, text=True).stdout.splitlines()
+    assert (Path(pasted[0]).name, *pasted[1:]) == ("tensorboard", "--logdir", folder)
 
 
 def test_a_terminal_shows_live_progress():
@@ -82,7 +104,7 @@ def test_a_terminal_shows_live_progress():
             while chunk := os.read(ours, 4096):
                 screen += chunk
     assert process.returncode == 0
-    assert "tensorboard --logdir" in screen.decode()
+    assert "--logdir" in screen.decode()
     assert re.search(r"/8,000 steps, \dm \d\ds left", screen.decode())
     assert re.search(r"recent score [\d.]+ \| epsilon [\d.]+ \| [\d,]+ steps/s", screen.decode())
 
@@ -92,14 +114,17 @@ def test_a_pipe_gets_plain_lines(capsys, monkeypatch):
     monkeypatch.setattr(terminal, "PLAIN_SECONDS", 0)
     run(*CARTPOLE)
     printed = capsys.readouterr().out
-    assert re.search(r"^200/600 steps, .* left \(evaluating\) \| recent score", printed, re.M)
+    assert re.search(r"^200/600 steps, .* left \(evaluating\)\n  recent score", printed, re.M)
+    assert max(len(line) for line in printed.splitlines() if "steps/s" in line) <= 80
     assert "agent=fast" not in printed
 
 
-def test_a_long_cpu_run_names_the_fast_agent(capsys):
+def test_a_long_cpu_run_names_the_fast_agent(capsys, monkeypatch):
+    monkeypatch.setattr("dqn.training.estimate.MEASURE_SECONDS", 0.1)
+    monkeypatch.setattr("dqn.training.estimate.MEASURE_WARMUP_STEPS", 100)
     result = run("env=breakout", "device=cpu", "runner.threads=1", "dry_run=true")
     printed = capsys.readouterr().out
     assert re.search("hours on a CPU. agent=fast", printed)
-    assert re.search(r"of memory .* of disk", printed)
+    assert re.search(r"of memory .* of disk", printed, re.S)
     assert result["seconds"] == pytest.approx(1e7 / result["steps_per_second"])
     assert os.listdir() == []

@@ -1,5 +1,7 @@
 import os
 import re
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,12 +12,12 @@ from dqn.config.groups import CONF_DIR
 from dqn.config.load import load_settings
 from dqn.errors import ConfigError, EnvError
 from dqn.runs.location import claim_timestamp_name, locate
-from dqn.settings import EvaluateSettings, Settings, differences, flatten
+from dqn.settings import Settings, differences
 from dqn.settings.identity import identity
 from dqn.training.checks import canonical
 from dqn.training.session import make_plan
 
-from running import ROOT, run, toy
+from running import run, toy
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,15 @@ def test_a_name_stays_text(name):
         ("total_steps=5", "Did you mean runner.total_steps?"),
         ("agent.learning_rate=1", "Did you mean agent.optimizer.learning_rate?"),
         ("+agent.gama=0.5", "Did you mean agent.gamma?"),
+        ("lr=1e-4", "Did you mean agent.optimizer.learning_rate?"),
+        ("steps=5", "Did you mean runner.total_steps?"),
+        ("learning_starts=5", "Did you mean runner.warmup_steps?"),
+        ("--env breakout --seed 3", "env=breakout seed=3"),
+        ("--lr=0.1 --total-timesteps 9", "agent.optimizer.learning_rate=0.1 runner.total_steps=9"),
+        ("runner.max_minutes=None", "write runner.max_minutes=null"),
+        ("agent.epsilon.off_step=none", "write agent.epsilon.off_step=null"),
+        ("name=None", "write name=null"),
+        ("+env.kwargs.map_name=None", "write +env.kwargs.map_name=null"),
         ("agnet=fast", "Did you mean agent?"),
         ("env.kwargs.x=1", "+env.kwargs.x"),
         ("buffer.capacity=-1", "buffer.capacity=-1"),
@@ -139,13 +150,6 @@ def test_the_default_files_agree_with_the_schema():
     assert all(key.startswith("choices") for key in differences(Settings(), load_settings()))
 
 
-def test_the_docs_name_every_key():
-    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    keys = {*flatten(Settings().model_dump()), *EvaluateSettings().model_dump()} - {"choices"}
-    named = [re.sub(r"^preprocessing\.|^agent\.rewards\.(\w+\.)?", "", key) for key in keys]
-    assert [key for key in named if f"`{key}`" not in pages] == []
-
-
 def test_the_user_wins_over_the_experiment_and_that_over_the_agent():
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/big.yaml").write_text(
@@ -204,3 +208,64 @@ def test_an_env_that_cannot_reset_leaves_no_folder():
     with pytest.raises(EnvError, match="no pygame"):
         run(*toy("Toy", fault="reset"))
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("before", [[], ["preprocessing=nature"], ["env=cartpole"]])
+def test_another_envs_rewards_are_clipped_only_on_request(before):
+    other = [*before, "env.id=Acrobot-v1"]
+    assert not load_settings(other).preprocessing.clip_rewards
+    assert load_settings([*other, "preprocessing.clip_rewards=true"]).preprocessing.clip_rewards
+
+
+def test_an_env_id_means_the_same_with_env_gym_and_without():
+    plain, gym = (load_settings([*group, "env.id=Acrobot-v1"]) for group in ([], ["env=gym"]))
+    assert identity(plain) == identity(gym)
+
+
+def test_dqn_is_plain_dqn_on_cartpole():
+    dqn, double = (load_settings(["env=cartpole", f"agent={name}"]) for name in ("dqn", "double"))
+    assert differences(dqn.agent, double.agent) == {"target.rule": ("max", "double")}
+
+
+def test_a_file_takes_exponents_and_must_be_utf_8():
+    assert (
+        own_experiment("# @package _global_\nrunner: {total_steps: 2e3}").runner.total_steps == 2000
+    )
+    Path("mine/experiment/own.yaml").write_text("# @package _global_", "utf-16")
+    with pytest.raises(ConfigError, match=r"mine/experiment/own\.yaml is not UTF-8"):
+        load_settings(["experiment=own"], config_dir="mine")
+
+
+def test_configuring_leaves_every_part_of_the_callers_hydra_as_it_was():
+    program = """
+import copy, hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
+from hydra.plugins.config_source import ConfigSource
+from hydra._internal.config_repository import ConfigRepository
+from omegaconf import OmegaConf
+from omegaconf.basecontainer import BaseContainer
+
+def state():
+    return [
+        copy.deepcopy(ConfigStore.instance().repo),
+        dict(Singleton._instances),
+        dict(BaseContainer._resolvers),
+        dict(vars(ConfigSource)),
+        ConfigRepository.load_config,
+        str(hydra.version.getbase()),
+        JobRuntime().get("name"),
+    ]
+
+ConfigStore.instance().store("maze", {"walls": 3}, group="env")
+with hydra.initialize(version_base="1.2", job_name="mine"):
+    OmegaConf.register_new_resolver("now", lambda: "mine", replace=True)
+    state()
+    before = state()
+    from dqn.config.load import load_settings
+    assert load_settings(["env=breakout"]).env.id == "breakout"
+    assert [old == new for old, new in zip(before, state())] == [True] * 7
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

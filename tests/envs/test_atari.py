@@ -10,10 +10,10 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from dqn.config.load import load_settings
 from dqn.envs import VectorEnv, describe_env, make_game
 from dqn.envs.atari import AtariGame
-from dqn.envs.catalog import single_player_games
 from dqn.envs.player import Player
 from dqn.errors import EnvError
 from dqn.settings import Crop, EnvSettings, Preprocessing
+from dqn.settings.games import single_player_games
 
 gymnasium.register_envs(ale_py)
 SAMPLE = ("air_raid", "backgammon", "carnival", "freeway", "journey_escape", "qbert", "tetris")

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from dqn.envs import describe_env
-from dqn.envs.human_scores import human_normalized, mean_interval
+from dqn.envs.human_scores import human_normalized
 from dqn.errors import DqnError
-from dqn.evaluation.command import evaluate
+from dqn.evaluation.command import evaluate, mean_interval
 from dqn.evaluation.evaluator import Evaluator
 from dqn.networks import build_network
 from dqn.runs.policy import Policy

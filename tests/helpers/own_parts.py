@@ -1,7 +1,12 @@
 """A user's reward terms and layers."""
 
+import sys
+
 import numpy as np
 from torch import nn
+
+from dqn.metrics import Collector
+from dqn.networks import Backup
 
 
 def first_feature(observations):
@@ -10,6 +15,25 @@ def first_feature(observations):
 
 def constant(transitions, value=-1.0):
     return np.full(len(transitions.actions), float(value))
+
+
+def leaving(transitions):
+    sys.exit(0)
+
+
+def tiring(batch, next_q, online, target):
+    """A target rule that passes its trial of three samples, and fails in the run."""
+    if len(next_q) > 3:
+        raise KeyError("tired")
+    return Backup(next_q.softmax(1), batch.rewards, batch.discounts)
+
+
+class LeavingCollector(Collector):
+    def get_name(self):
+        return "leaving"
+
+    def write(self, statistics):
+        sys.exit(0)
 
 
 def one_number(transitions):

@@ -10,10 +10,12 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from dqn.cli import main
@@ -21,7 +23,7 @@ from dqn.config.load import load_settings
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.policy import Policy
 from dqn.settings import flatten
-from dqn.support.signals import Signals
+from dqn.support.signals import Interrupted, Signals
 from dqn.training.session import train
 from dqn.training.supervisor import RunSupervisor
 
@@ -61,8 +63,13 @@ def toy(name, **kwargs):
     return ["env=gym", f"env.id=toy_envs:{name}-v0", *SMALL, *options]
 
 
+_packaged_settings = cache(load_settings)
+
+
 def run(*overrides):
-    return train(load_settings(overrides))
+    """Composing takes as long as a short run does, so a repeated command is composed once."""
+    reads_files = any(text.startswith(("resume=", "warm_start=")) for text in overrides)
+    return train((load_settings if reads_files else _packaged_settings)(overrides))
 
 
 def dqn(*arguments):
@@ -178,6 +185,11 @@ def assert_same_run(folder, reference):
     for tag, points in scalars(folder).items():
         steps = [step for step, _ in points]
         assert steps == sorted(set(steps)), tag
+
+
+def stop_at(step, *overrides, evaluating=False):
+    with signal_at(step, signal.SIGTERM, evaluating), pytest.raises(Interrupted):
+        run(*overrides)
 
 
 @contextmanager

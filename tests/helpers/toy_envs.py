@@ -1,7 +1,9 @@
 """Small Gymnasium envs that misbehave on request. Use as `env.id=toy_envs:Toy-v0`."""
 
+import ctypes
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -44,6 +46,13 @@ class Toy(gymnasium.Env):
             observation[1] = float(value)
         elif kind == "raise":
             raise RuntimeError("the toy broke")
+        elif kind == "exit":
+            sys.exit(0)
+        elif kind == "deadlock":  # inside a C library, where Python runs no signal handler
+            Path("hanging").touch()
+            mutex = ctypes.create_string_buffer(64)
+            for _ in range(2):
+                ctypes.CDLL(None).pthread_mutex_lock(mutex)
         elif kind == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         elif kind == "hang":

@@ -1,14 +1,15 @@
 """Resuming, in this process. `test_signals.py` does it with real processes."""
 
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 
 from dqn.agent import Agent
+from dqn.analysis.study import build_study
+from dqn.config.load import load_settings
 from dqn.errors import ConfigError, DqnError
-from dqn.support.signals import Interrupted
+from dqn.runs.discovery import find_runs
 from dqn.training.supervisor import RunSupervisor
 
 from running import (
@@ -16,24 +17,24 @@ from running import (
     assert_same_run,
     atari,
     checkpoint_state,
+    dqn,
     episodes,
     run,
     scalars,
-    signal_at,
+    stop_at,
     summary,
     toy,
 )
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return run(*CARTPOLE, f"run_dir={tmp_path_factory.mktemp('finished')}")["folder"]
+
+
 @pytest.fixture
-def unbroken():
-    run(*CARTPOLE, "run_dir=unbroken")
-    return "unbroken"
-
-
-def stop_at(step, *overrides, evaluating=False):
-    with signal_at(step, signal.SIGTERM, evaluating), pytest.raises(Interrupted):
-        run(*overrides)
+def unbroken(finished):
+    return shutil.copytree(finished, "unbroken")
 
 
 @pytest.mark.parametrize(
@@ -225,3 +226,85 @@ def test_the_first_command_does_not_cancel_an_extension(unbroken, capsys):
     assert_same_run("run", unbroken)
     run("resume=run", "checkpoint.keep_replay=false")
     assert "nothing is left to train: checkpoint.keep_replay." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("order", ["by score", "reversed", "by score, less a row"])
+def test_a_sorted_episode_table_loses_no_row_from_before_the_checkpoint(unbroken, order):
+    run(*CARTPOLE, "run_dir=run", "runner.total_steps=430")  # its closing evaluation is to be cut
+    table = Path("run/episodes.csv")
+    header, *rows = table.read_text().splitlines()
+    expected = episodes(unbroken)
+    if order.endswith("less a row"):
+        del rows[0], expected[0]
+    rows.sort(key=lambda row: float(row.split(",")[1 if order == "reversed" else 3]), reverse=True)
+    table.write_text("\n".join([header, *rows]))
+    run("resume=run", "runner.total_steps=600")
+    assert episodes("run") == expected
+
+
+def test_a_dictionary_changes_its_entries_and_no_sibling(unbroken):
+    dotted = ["runner.total_steps=1000", "agent.target.tau=0.5", "agent.gamma=0.9"]
+    spelt = ["runner={total_steps:1000}", "agent={gamma:0.9,target:{tau:0.5}}", "buffer={}"]
+    assert load_settings(["resume=unbroken", *spelt]) == load_settings(["resume=unbroken", *dotted])
+    assert load_settings([*CARTPOLE, *spelt]) == load_settings([*CARTPOLE, *dotted])
+    with pytest.raises(ConfigError, match="cannot remove a key"):
+        load_settings(["resume=unbroken", "~agent.gamma"])
+
+
+def edit_config(folder, old, new):
+    path = Path(folder, "config.yaml")
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_an_allowed_edit_to_a_finished_run_is_noticed_then_applied_and_recorded(unbroken, capsys):
+    edit_config(unbroken, "gamma: 0.99", "gamma: 0.5")
+    with pytest.raises(ConfigError, match=r"finished, so changing agent\.gamma from 0\.99 to 0\.5"):
+        run("resume=unbroken")
+    run(*CARTPOLE, "run_dir=unbroken")
+    assert "config.yaml changes agent.gamma from 0.99 to 0.5" in capsys.readouterr().out
+    edit_config(unbroken, "total_steps: 600", "total_steps: 7e2")
+    result = run("resume=unbroken")
+    changed = result["provenance"]["restarts"][0]["changed"]
+    assert changed == {"agent.gamma": (0.99, 0.5), "runner.total_steps": (600, 700)}
+    assert (result["steps"], result["exact"]) == (700, False)
+
+
+def test_another_edit_is_refused_by_name_and_no_report_believes_it(unbroken, capsys):
+    edit_config(unbroken, "seed: 0", "seed: 7")
+    with pytest.raises(ConfigError, match=r"was edited.*seed from 0 to 7"):
+        run("resume=unbroken")
+    assert "seed from 0 to 7" in dqn("inspect", "checkpoint=unbroken")
+    study = build_study(find_runs("unbroken")[1])
+    assert study.cells[0].counted[0].settings.seed == 0
+    assert "seed from 0 to 7" in next(f.meaning for f in study.flags if f.kind == "edited")
+    assert dqn("status", "runs=unbroken") == 0
+    assert "config.yaml changes seed from 0 to 7" in capsys.readouterr().out
+
+
+def test_in_config_yaml_an_exponent_is_a_number_and_stored_text_stays_text():
+    term = "+agent.rewards.custom.x={function:own_parts.constant,options:{value:'-1e0'}}"
+    stop_at(20, *CARTPOLE, "name=1e3", term)
+    (folder,) = Path("outputs/1e3").iterdir()
+
+    def stored():
+        settings = load_settings([f"resume={folder}", "trust=true"])
+        return settings.name, settings.agent.rewards.custom["x"].options["value"]
+
+    assert stored() == ("1e3", "-1e0")
+    edit_config(folder, "value: -1e0", "value: -2e3")
+    assert stored() == ("1e3", -2000)
+    Path(folder, "config.yaml").write_bytes("# Größe\n".encode("latin-1"))
+    with pytest.raises(DqnError, match="not UTF-8"):
+        stored()
+
+
+def test_an_old_evaluation_is_not_the_final_score(unbroken, capsys):
+    before = summary(unbroken)
+    assert before["last_eval_step"] == 600
+    result = run("resume=unbroken", "runner.eval_episodes=0", "runner.total_steps=700")
+    assert result["eval_score"] is None
+    assert (result["last_eval_score"], result["last_eval_step"]) == (before["eval_score"], 600)
+    assert "with no final evaluation (the last, at step 600" in capsys.readouterr().out
+    dqn("status", "runs=unbroken")
+    assert f"{before['eval_score']:.1f} at 600" in capsys.readouterr().out

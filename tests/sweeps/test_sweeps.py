@@ -75,7 +75,9 @@ def test_a_job_that_cannot_start_leaves_a_record_and_starts_next_time(monkeypatc
 def test_a_run_that_a_resume_changed_holds_up_no_other():
     run("name=a", *BRIEF)
     run("resume=outputs/a", "agent.gamma=0.5", "runner.total_steps=220")
-    assert "1 of 2 jobs failed" in dqn("train", "-m", "name=a", *BRIEF, "seed=0,1")
+    (changed,) = folders("a")
+    message = dqn("train", "-m", "name=a", *BRIEF, "seed=0,1")
+    assert re.search(f"1 of 2 jobs failed.*{changed.name}.*agent.gamma", message, re.S)
     assert [summary(folder)["status"] for folder in folders("a")] == ["finished"] * 2
 
 

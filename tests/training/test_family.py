@@ -8,9 +8,9 @@ import pytest
 
 from dqn.config.load import load_settings
 from dqn.config.spelling import respell
-from dqn.envs.catalog import single_player_games
 from dqn.runs.policy import Policy
 from dqn.settings import differences
+from dqn.settings.games import single_player_games
 from dqn.support.signals import Interrupted
 
 from running import FAMILY, SMALL, assert_same_run, checkpoint_state, run, scalars, signal_at

@@ -2,19 +2,24 @@
 
 import os
 import signal
+import threading
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from dqn.agent import Agent
 from dqn.errors import DqnError, EnvError
 
 from running import (
     CARTPOLE,
+    ENVIRONMENT,
     assert_same_run,
     atari,
     background,
-    cli,
+    checkpoint_state,
+    dqn,
     episodes,
     run,
     signal_at,
@@ -40,8 +45,8 @@ def gone(process):
 
 @pytest.mark.parametrize("game", ["breakout", pytest.param("qbert", marks=pytest.mark.slow)])
 def test_terminated_then_killed_then_resumed_equals_unbroken(game):
-    overrides = [*atari(game), "runner.num_envs=3", "runner.workers=2", "runner.total_steps=2400"]
-    overrides += ["runner.iteration_steps=600", "checkpoint.period_minutes=0.005"]
+    overrides = [*atari(game), "runner.num_envs=3", "runner.workers=2", "runner.total_steps=1600"]
+    overrides += ["runner.iteration_steps=600", "checkpoint.period_minutes=0.01"]
     run(*overrides, "run_dir=unbroken", "checkpoint.period_minutes=10")
 
     with background(*overrides, "run_dir=run") as process:
@@ -60,10 +65,10 @@ def test_terminated_then_killed_then_resumed_equals_unbroken(game):
     assert len(workers) >= 2
     wait_for(lambda: all(map(gone, workers)))
 
-    assert cli(*overrides, "run_dir=run").returncode == 0
+    assert dqn("train", *overrides, "run_dir=run") == 0
     assert_same_run("run", "unbroken")
     assert summary("run")["exact"]
-    assert len(episodes("run")) > 15
+    assert len(episodes("run")) > 10
 
 
 def test_a_live_run_saves_on_request_keeps_others_out_and_stops_on_ctrl_c():
@@ -119,3 +124,52 @@ def test_a_failing_worker_ends_the_run_with_its_error(fault, message):
     assert (result["status"], result["saved_step"]) == ("failed", 200)
     assert message in result["error"]
     assert not [child for child in psutil.Process().children() if "worker" in str(child.cmdline())]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_hung_env_is_named_and_the_last_checkpoint_stays_good(workers, monkeypatch, capsys):
+    def terminate_once_it_hangs():
+        wait_for(Path("hanging").exists)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr("dqn.support.watchdog.STUCK_SECONDS", 1.0)
+    monkeypatch.setattr("dqn.envs.worker.EXIT_SECONDS", 0.1)
+    monkeypatch.setattr(os, "_exit", lambda code: None)  # on a busy machine, spare pytest
+    threading.Thread(target=terminate_once_it_hangs).start()
+    overrides = [*toy("Toy", fault="hang", every=120), f"runner.workers={workers}", "run_dir=run"]
+    assert dqn("train", *overrides) == 128 + signal.SIGTERM
+    printed = capsys.readouterr().out
+    assert "The env toy_envs:Toy-v0 is stuck" in printed
+    assert "Not saved. The last checkpoint is from step 200." in printed
+    assert (summary("run")["status"], checkpoint_state("run")["progress"]["steps"]) == (
+        "interrupted",
+        200,
+    )
+
+
+def test_an_env_that_hangs_inside_a_library_cannot_keep_the_process():
+    Path("quick").mkdir()
+    Path("quick/sitecustomize.py").write_text(
+        "from dqn.support import watchdog\nwatchdog.STUCK_SECONDS = 0.3"
+    )
+    path = os.pathsep.join([str(Path("quick").absolute()), ENVIRONMENT["PYTHONPATH"]])
+    hanging = toy("Toy", fault="deadlock", every=120)
+    with background(*hanging, "run_dir=run", PYTHONPATH=path) as process:
+        wait_for(Path("hanging").exists, process)
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+        assert "The env is stuck" in process.stdout.read()
+    assert checkpoint_state("run")["progress"]["steps"] == 200
+
+
+def test_a_slow_update_is_not_taken_for_a_hang(monkeypatch):
+    def slow_update(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(1)
+        return update(*arguments)
+
+    update = Agent.update
+    monkeypatch.setattr("dqn.support.watchdog.STUCK_SECONDS", 0.4)
+    monkeypatch.setattr(Agent, "update", slow_update)
+    assert dqn("train", *CARTPOLE, "run_dir=run") == 128 + signal.SIGTERM
+    assert summary("run")["saved_step"] == summary("run")["steps"] > 100

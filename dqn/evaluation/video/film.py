@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from dqn.envs import VectorEnv, make_game
-from dqn.envs.catalog import find_game
 from dqn.errors import EnvError
 from dqn.evaluation.evaluator import Evaluator
 from dqn.evaluation.video.panel import draw_panel
@@ -49,7 +48,7 @@ class Film:
                 screens = [_even(screen, enlarge) for screen in game.footage]
                 score, ended = score + step.rewards[0], step.episodes
                 game.footage.clear()
-                if steady and find_game(env.id):
+                if steady and env.is_atari:
                     earlier, before = (before or screens[:1]) + screens[:-1], screens[-1:]
                     screens = list(map(np.maximum, screens, earlier))
                 if self.panel:

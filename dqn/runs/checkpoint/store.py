@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from dqn.errors import DamagedFileError
-from dqn.runs.archive import read_archive, write_archive
+from dqn.runs.archive import peek_archive, read_archive, write_archive
 from dqn.support.files import PARTIAL_SUFFIX
 from dqn.types import State
 
@@ -96,6 +96,11 @@ class CheckpointStore:
             raise DamagedFileError(f"{self._state_path(number)} names files outside its folder.")
         self._pieces_by_number[number] = pieces
         return Checkpoint(number, content["state"], pieces, content["firsts"])
+
+    def settings(self, number: int) -> State:
+        """A checkpoint's settings, without the cost of reading and verifying its weights."""
+        settings: State = peek_archive(self._state_path(number), "checkpoint", "state", "settings")
+        return settings
 
     def newest_usable(self, with_replay: bool = True) -> Checkpoint:
         """The newest readable checkpoint, or the one before it if only that has a whole replay.

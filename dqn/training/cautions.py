@@ -1,0 +1,47 @@
+"""Settings that can run, but will not do what the user probably expects."""
+
+from collections.abc import Iterator
+
+from dqn.settings import AugmentationSettings, Settings
+from dqn.settings.keys import idle_keys
+from dqn.types import EnvSpec
+
+AUGMENTING_AGENTS = ("drq",)
+
+
+def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterator[str]:
+    """`of_a_run` is false for parts that are used without the loop, and so have no budget."""
+    given, agent = settings.given_keys, settings.agent
+    for key, reason in idle_keys(settings, spec.is_image).items():
+        if key in given:
+            yield f"{key} has no effect, because {reason}."
+    optimizer, fraction = agent.optimizer, "agent.optimizer.final_learning_rate_fraction"
+    undecayed = not optimizer.decay_steps and optimizer.final_learning_rate_fraction != 1
+    if undecayed and given & {fraction, "agent.optimizer.decay_steps"}:
+        rate = optimizer.learning_rate * optimizer.final_learning_rate_fraction
+        yield (
+            f"{fraction} gives no decay, because agent.optimizer.decay_steps is 0: the learning "
+            f"rate is {rate:g} from the first update."
+        )
+    name = settings.choices.get("agent")
+    unaugmented = agent.augmentation == AugmentationSettings()
+    if name in AUGMENTING_AGENTS and unaugmented and not spec.is_image:
+        yield f"agent={name} runs without its augmentation, because this env gives no images."
+    if of_a_run and (why := why_no_update(settings, settings.runner.total_steps)):
+        yield f"This run will learn nothing: {why}"
+
+
+def why_no_update(settings: Settings, steps: int) -> str | None:
+    """Why a run of `steps` steps is too short for a gradient step, if it is."""
+    warmup, envs = settings.runner.warmup_steps, settings.runner.num_envs
+    played = (-(-steps // envs) + -warmup // envs) * envs  # both end on a whole vector step
+    if played <= 0:
+        return f"it ends within runner.warmup_steps={warmup:,}."
+    if settings.learns_from_rollouts and played < settings.transitions_held:
+        return (
+            "it ends within its first rollout, which takes buffer.rollout_steps x "
+            f"runner.num_envs = {settings.transitions_held:,} steps."
+        )
+    if played < (period := settings.agent.steps_per_update):
+        return f"it has fewer steps after the warm-up than agent.steps_per_update={period:g}."
+    return None
