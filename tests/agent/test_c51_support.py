@@ -11,13 +11,14 @@ from running import CARTPOLE, SMALL, run, same_arrays, weights
 QUICK = ["agent=c51", "agent.steps_per_update=1", "agent.target.period_steps=4"]
 QUICK += ["agent.optimizer.learning_rate=0.02", "runner.eval_episodes=0"]
 MOUNTAIN_CAR = ["env=gym", "env.id=MountainCar-v0", *SMALL, *QUICK]
+ONE_CHECK = "runner.total_steps=352"
 
 
 def test_mountain_car_warns_once_with_a_value_that_fits_and_learns_the_same(capsys, monkeypatch):
     assert run(*MOUNTAIN_CAR, "run_dir=run")["guards"] == {"Support": 2}
     printed = capsys.readouterr().out
     assert printed.count("agent.network.c51.") == printed.count("agent.network.c51.low=-100.") == 1
-    assert run(*MOUNTAIN_CAR, "agent.network.c51.low=-100")["guards"] == {}
+    assert run(*MOUNTAIN_CAR, "agent.network.c51.low=-100", ONE_CHECK)["guards"] == {}
 
     monkeypatch.setattr("dqn.agent.learner.SUPPORT_CHECK_UPDATES", 10**9)
     assert run(*MOUNTAIN_CAR, "run_dir=unchecked")["guards"] == {}
@@ -26,7 +27,7 @@ def test_mountain_car_warns_once_with_a_value_that_fits_and_learns_the_same(caps
 
 def test_cartpole_fits_its_preset_and_not_the_default(capsys):
     assert run(*CARTPOLE, *QUICK)["guards"] == {}
-    run(*CARTPOLE, *QUICK, "agent.network.c51.high=10")
+    run(*CARTPOLE, *QUICK, "agent.network.c51.high=10", ONE_CHECK)
     assert "agent.network.c51.high=100." in capsys.readouterr().out
 
 

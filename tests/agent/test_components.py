@@ -1,6 +1,8 @@
 """Noise, encoders, augmentation, optimisers and schedules."""
 
+import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +12,12 @@ from torch import nn
 from dqn.agent.augmentation import random_intensity, random_shift
 from dqn.agent.exploration import epsilon_at
 from dqn.agent.optimizer import Optimizer
-from dqn.config.load import load_settings
 from dqn.networks import Use, build_network
 from dqn.networks.layers import NoisyDense
 from dqn.schedules import scheduled
 from dqn.settings import NetworkSettings, OptimizerSettings
 
-from batches import ATARI, pixel_agent, pixel_batch
+from batches import ATARI, agent_settings, pixel_agent, pixel_batch
 
 SCREENS = pixel_batch(np.random.default_rng(0)).states
 
@@ -80,13 +81,13 @@ def test_iqn_embeds_fractions_as_the_paper_does():
     ],
 )
 def test_encoders_have_the_published_sizes(choice, features):
-    network = build_network(ATARI, load_settings([choice]).agent.network)
+    network = build_network(ATARI, agent_settings(choice).network)
     assert network.encoder(torch.zeros(2, 4, 84, 84)).shape == (2, features)
     assert network.q_values(SCREENS).shape == (4, 4)
 
 
 def test_dopamines_padding_and_initialisation():
-    network = build_network(ATARI, load_settings(["experiment=dopamine"]).agent.network)
+    network = build_network(ATARI, agent_settings("experiment=dopamine").network)
     pads = [layer.padding[:2] for layer in network.encoder if isinstance(layer, nn.ZeroPad2d)]
     assert pads == [(2, 2), (1, 2), (1, 1)]
     first = network.encoder[1]
@@ -136,6 +137,41 @@ def test_both_states_are_augmented_in_updates_and_none_in_acting():
     assert agent.act(batch.states, 0).tolist() == agent.online.greedy_actions(batch.states).tolist()
 
 
+def shift_and_factor(augmented, raw):
+    """How one stack was changed. It fails unless that was by one shift and one factor."""
+    padded, found = np.pad(raw, ((0, 0), (4, 4), (4, 4)), "edge").astype(float), []
+    for down, across in itertools.product(range(9), repeat=2):
+        crop = padded[:, down : down + 84, across : across + 84]
+        factor = augmented.sum(dtype=float) / crop.sum()
+        if np.abs(augmented - factor * crop).max() < 1e-3:
+            found.append(((down, across), round(factor, 5)))
+    (change,) = found
+    return change
+
+
+def test_an_augmented_update_is_a_plain_update_on_shifted_and_scaled_stacks():
+    agent, batch = pixel_agent("agent=drq"), pixel_batch(np.random.default_rng(0))
+    plain = pixel_agent("agent=drq", "agent.augmentation={shift_pixels:0,intensity:0}")
+    seen, changes = [], []
+    for network in (agent.online, agent.target):
+        network.scaler.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
+    for _ in range(2):
+        seen.clear()
+        errors = agent.update(batch).td_errors
+        valued, chosen_from, states = seen
+        assert np.array_equal(valued, chosen_from)  # Double's networks see the same next state
+        changes += map(shift_and_factor, [*states, *valued], [*batch.states, *batch.next_states])
+        expected = plain.update(replace(batch, states=states, next_states=valued)).td_errors
+        assert torch.equal(errors, expected)
+    shifts, factors = zip(*changes, strict=True)
+    assert shifts[:4] != shifts[4:8] != shifts[12:]  # next states and updates draw anew
+    assert len(set(shifts[:4])) > 1
+    assert {min(map(min, shifts)), max(map(max, shifts))} == {0, 8}
+    assert len(set(factors)) > 12
+    assert 0.9 <= min(factors) < 0.97 < 1.03 < max(factors) <= 1.1
+    assert np.array_equal(batch.states, SCREENS)
+
+
 @pytest.mark.parametrize("by_formula", [False, True])
 @pytest.mark.parametrize("name", ["adam", "adamw", "radam", "rmsprop"])
 def test_optimizers_equal_their_references_and_can_skip(name, by_formula):
@@ -168,7 +204,7 @@ def test_schedules():
     assert [scheduled("cosine", 1, 0, 300, s) for s in (-5, 100, 150, 999)] == pytest.approx(
         [1, 0.75, 0.5, 0]
     )
-    btr = load_settings(["agent=btr"]).agent
+    btr = agent_settings("agent=btr")
     found = [epsilon_at(btr, step, 200_000) for step in (200_000, 2_200_000, 25_000_000)]
     assert found == pytest.approx([1, 0.01 + 0.99 / math.e, 0])
     agent = pixel_agent("agent.optimizer.ramp_updates=4", "agent.optimizer.learning_rate=1")

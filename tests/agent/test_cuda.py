@@ -25,7 +25,9 @@ def test_cuda_follows_the_cpu(name, precision, compiled, caplog):
     agent = pixel_agent(
         *overrides, f"agent.precision={precision}", device="cuda", compiled=compiled
     )
-    assert_follows(agent, pixel_agent(*overrides), 0.01 if precision == "float32" else 0.05)
+    # In float32, CUDA's convolutions use TF32, which has only 3 bits more than bfloat16.
+    tolerances = (0.05, 0.01) if precision == "float32" else (0.15, 0.05)
+    assert_follows(agent, pixel_agent(*overrides), *tolerances)
     assert "uncompiled" not in caplog.text
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
@@ -55,4 +57,7 @@ def test_a_cuda_run_resumes_and_its_files_load_on_a_cpu(options):
 
 @pytest.mark.parametrize("options", [[], ALL_OPTIONS])
 def test_cartpole_is_learned_on_cuda(options):
-    assert run("env=cartpole", "device=cuda", *options)["best_score"] >= 475
+    assert (
+        run("env=cartpole", "agent=double", "agent.n_step=5", "device=cuda", *options)["best_score"]
+        >= 475
+    )

@@ -87,7 +87,7 @@ def test_without_a_compiler_the_run_warns_and_learns_the_same(monkeypatch, capsy
 @pytest.mark.slow
 def test_the_real_compiler_gives_the_plain_update(caplog):
     with torch._inductor.config.patch(fallback_random=True):  # or it draws noise of its own
-        assert_follows(pixel_agent("agent=fast", compiled=True), pixel_agent("agent=fast"), 1e-3)
+        assert_follows(pixel_agent("agent=fast", compiled=True), pixel_agent("agent=fast"), 1e-4)
     assert "uncompiled" not in caplog.text
 
 
@@ -101,7 +101,7 @@ def test_bfloat16_is_near_float32_and_stays_inside_the_encoder():
     agent, kinds = pixel_agent("agent.precision=bfloat16"), set()
     for name, part in (("encoder", agent.online.encoder), ("head", agent.online.head)):
         part.register_forward_hook(lambda _, __, out, name=name: kinds.add((name, out[0].dtype)))
-    assert_follows(agent, pixel_agent(), 0.02)
+    assert_follows(agent, pixel_agent(), 0.1, td_tolerance=1e-3)  # 8 bits of precision
     assert kinds == {("encoder", torch.bfloat16), ("head", torch.float32)}
 
 

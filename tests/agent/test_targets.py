@@ -125,6 +125,32 @@ def test_losses_equal_the_papers(head, rule, extras):
     assert result.loss.item() == pytest.approx(np.mean(losses * batch.weights), rel=1e-5)
 
 
+@pytest.mark.parametrize(("rule", "chooser"), [("max", "target"), ("double", "online")])
+def test_which_network_picks_iqns_next_action(rule, chooser):
+    """It picks as it would act, and not by the random quantiles that then make the target."""
+    network = {"head": "iqn", "hidden_units": 8, "iqn": {"samples": 3, "target_samples": 2}}
+    settings = AgentSettings(network=network, target={"rule": rule})
+    agent, rng = Agent(build_network(SPEC, settings.network), settings, 0), np.random.default_rng(0)
+    agent.target.load_weights(build_network(SPEC, settings.network, seed=1).weights())
+    for each in (agent.online, agent.target):
+        each.head.actions.bias.data.zero_()  # or one action would be best in every state
+    states, next_states = 20 * rng.normal(size=(2, 64, 3)).astype(np.float32)
+    picks = {
+        name: getattr(agent, name).greedy_actions(next_states) for name in ("online", "target")
+    }
+    online, target = record(agent.online), record(agent.target)
+    result = agent.update(batch_of(states, [0] * 64, [0] * 64, next_states, [1] * 64))
+
+    next_quantiles, taken = target[0][2], online[-1][2][:, 0]
+    picks["the samples"] = next_quantiles.mean(2).argmax(1)
+    matching = []
+    for name, actions in picks.items():
+        distances = np.abs(next_quantiles[range(64), actions][:, None] - taken[:, :, None])
+        if np.allclose(result.td_errors, distances.mean((1, 2)), atol=1e-5):
+            matching.append(name)
+    assert matching == [chooser]
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
@@ -153,8 +179,8 @@ def test_munchausen_by_hand():
     """Two equal actions have log-probability -ln 2; one that is 100 worse is clipped to -1."""
     states = np.float32([[0, 0], [0, 100]])
     batch = to_device(batch_of(states, [0, 0], [1, 1], states, [0.5, 0]), torch.device("cpu"))
-    own = {"temperature": 0.1, "alpha": 0.9, "lowest": -1, "online_bonus": False}
-    backup = munchausen_rule(batch, batch.next_states, None, lambda q, use: q, **own)
+    options = {"temperature": 0.1, "alpha": 0.9, "lowest": -1, "online_bonus": False}
+    backup = munchausen_rule(batch, batch.next_states, None, lambda q, use: q, **options)
     assert backup.policy.tolist() == [[0.5, 0.5], [0, 1]]
     assert backup.rewards.tolist() == pytest.approx([1 - 0.04 * math.log(2), 0.1])
 

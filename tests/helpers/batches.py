@@ -1,5 +1,7 @@
 """Made-up batches, and agents for them."""
 
+from functools import cache
+
 import numpy as np
 
 from dqn.agent import Agent
@@ -26,15 +28,25 @@ def pixel_batch(rng, weights=None):
     )
 
 
+@cache
+def agent_settings(*overrides):
+    """Composing takes longer than most tests, and settings are frozen, so they can be shared."""
+    return load_settings(overrides).agent
+
+
 def pixel_agent(*overrides, device="cpu", compiled=False):
     # A large eps keeps Adam from blowing up the rounding of gradients that are nearly 0.
     small = ["agent.network.hidden_units=32", "agent.optimizer.eps=1e-3"]
-    settings = load_settings([*small, *overrides]).agent
+    settings = agent_settings(*small, *overrides)
     return Agent(build_network(ATARI, settings.network), settings, 0, device, compiled)
 
 
-def assert_follows(agent, reference, tolerance):
-    """Both learn from the same batches, of which one is bad, and end up alike."""
+def assert_follows(agent, reference, tolerance, td_tolerance=None):
+    """Both learn from the same batches, of which one is bad, and end up alike.
+
+    `tolerance` bounds the gap between their weights, as a share of how far the weights moved. It
+    also bounds the gap between their TD errors, unless `td_tolerance` does.
+    """
     rng = np.random.default_rng(0)
     first = {name: array.copy() for name, array in reference.online.weights().items()}
     results = []
@@ -43,10 +55,12 @@ def assert_follows(agent, reference, tolerance):
         batch.rewards[0] = np.nan if update == 3 else 1
         results.append([each.update(batch, 50_000 * update) for each in (agent, reference)])
     for ours, theirs in results:  # read late, as on a GPU
-        np.testing.assert_allclose(ours.td_errors.cpu(), theirs.td_errors, atol=tolerance)
+        np.testing.assert_allclose(
+            ours.td_errors.cpu(), theirs.td_errors, atol=td_tolerance or tolerance
+        )
     assert {int(steps) for steps in agent.optimizer.state_dict()["steps"].values()} == {5}
     ours, theirs = (
         np.concatenate([np.ravel(w - first[n]) for n, w in each.online.weights().items() if w.ndim])
         for each in (agent, reference)
     )
-    assert np.linalg.norm(ours - theirs) < 10 * tolerance * np.linalg.norm(theirs)
+    assert np.linalg.norm(ours - theirs) < tolerance * np.linalg.norm(theirs)
