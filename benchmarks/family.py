@@ -3,7 +3,7 @@
 python benchmarks/family.py [AGENT ...]
 
 Runs go to `outputs/family`, one core each. They are resumed or skipped, so delete that folder to
-measure anew. A score is the mean of the training games that ended in the run's last quarter.
+measure anew. A score is the mean of the training episodes that ended in the run's last quarter.
 """
 
 import csv
@@ -46,11 +46,11 @@ def main():
     agents = sys.argv[1:] or AGENTS
     with ThreadPoolExecutor(usable_cores()) as pool:
         runs = dict(zip(agents, pool.map(train, agents), strict=True))
-    print("| Agent | Steps | Score | Games |\n|---|---|---|---|")
+    print("| Agent | Steps | Score | Episodes |\n|---|---|---|---|")
     random = row("random play", RANDOM_STEPS, random_scores())
     means = [
-        row(f"`{agent}`", steps, [score for step, score in games if step > 0.75 * steps])
-        for agent, (steps, games) in runs.items()
+        row(f"`{agent}`", steps, [score for step, score in episodes if step > 0.75 * steps])
+        for agent, (steps, episodes) in runs.items()
     ]
     verdict(min(means) >= FACTOR * random, f"each agent at {FACTOR} times random play's score")
 
@@ -59,7 +59,7 @@ def random_scores():
     with started("env=breakout", "runner.num_envs=1") as runner:
         rng, scores = np.random.default_rng(0), []
         for actions in rng.integers(runner.envs.spec.num_actions, size=(RANDOM_STEPS, 1)):
-            scores += [game.score for game in runner.envs.step(actions).episodes]
+            scores += [episode.score for episode in runner.envs.step(actions).episodes]
     return scores
 
 

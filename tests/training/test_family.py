@@ -22,7 +22,14 @@ FEW_OUTPUTS = [
 ]
 
 
-@pytest.mark.parametrize("name", FAMILY)
+def slow_unless(quick, values):
+    """CI runs only the quick ones, which between them cover the parts that the test is about."""
+    return [pytest.param(one, marks=[] if one in quick else pytest.mark.slow) for one in values]
+
+
+@pytest.mark.parametrize(
+    "name", slow_unless({"dqn", "per", "qr", "iqn", "mdqn", "rainbow", "drq", "pqn"}, FAMILY)
+)
 def test_the_optimum_of_a_small_mdp_is_found(name):
     """At gamma 0.6, going on is worth 0.36, 0.6 and 1, and leaving 0.2."""
     image = name == "drq"
@@ -49,7 +56,15 @@ def test_the_optimum_of_a_small_mdp_is_found(name):
 
 
 @pytest.mark.parametrize(
-    "choice", [*(f"agent={name}" for name in FAMILY), "experiment=nature", "experiment=dopamine"]
+    "choice",
+    [
+        *slow_unless(
+            {"agent=rainbow", "agent=drq", "agent=pqn", "agent=btr"},
+            [f"agent={name}" for name in FAMILY],
+        ),
+        "experiment=nature",
+        "experiment=dopamine",
+    ],
 )
 def test_it_trains_on_a_real_game_and_resumes_exactly(choice):
     overrides = [choice, "env=breakout", *SMALL, *FEW_OUTPUTS, "runner.workers=0"]
@@ -86,10 +101,11 @@ def test_munchausen_iqn_with_prioritized_replay_is_a_command_line():
 
 @pytest.mark.parametrize("name", FAMILY[1:])
 def test_an_env_or_the_short_experiment_keeps_the_algorithm(name):
-    own = ("agent.target.rule", "agent.n_step", "agent.network.head", "buffer.sampling")
+    algorithm = {"agent.target.rule", "agent.n_step", "agent.network.head", "buffer.sampling"}
+    algorithm |= {"agent.network.dueling", "agent.network.noisy", "agent.loss"}
     plain = load_settings([f"agent={name}"])
-    for overlay in ("env=cartpole", "experiment=short", "experiment=atari100k"):
-        assert not set(own) & set(differences(plain, load_settings([f"agent={name}", overlay])))
+    for overlays in (["env=cartpole", "experiment=short"], ["experiment=atari100k"]):
+        assert not algorithm & set(differences(plain, load_settings([f"agent={name}", *overlays])))
 
 
 @pytest.mark.parametrize(("suite", "count"), [("atari57", 57), ("atari26", 26), ("Atari-100k", 26)])

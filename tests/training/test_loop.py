@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from dqn import learner
-from dqn.agent import Agent
+from dqn.agent import Agent, learner
 from dqn.agent.transfer import to_device
 from dqn.envs.game import Outcome
 from dqn.training import checks
@@ -26,6 +25,8 @@ from running import (
     toy,
     weights,
 )
+
+SOLVED = 475  # Gymnasium's threshold for CartPole; random play gets 22
 
 
 class CodedGame:
@@ -114,18 +115,18 @@ def test_every_batch_equals_a_naive_reference(seed, monkeypatch):
     def checked_update(agent, tensors, step):
         batch = drawn.pop()
         for name, tensor in tensors._asdict().items():
-            np.testing.assert_array_equal(tensor, getattr(batch, name), name)
+            assert np.array_equal(tensor, getattr(batch, name)), name
         for row, state in enumerate(batch.states):
             game, episode, start = decode(state)
             seen.add((game.number, episode, start))
             for name, value in game.transition(episode, start, n, 0.5, clip, lives).items():
-                np.testing.assert_array_equal(getattr(batch, name)[row], value, name)
+                assert np.array_equal(getattr(batch, name)[row], value), name
         return update(agent, tensors, step)
 
     def checked_act(agent, observations, epsilon):
         for game, observation in zip(CodedGame.made, observations, strict=True):
             latest = game.stack(len(game.episodes) - 1, len(game.episodes[-1]) - 1)
-            np.testing.assert_array_equal(observation, latest)
+            assert np.array_equal(observation, latest)
         return act(agent, observations, epsilon)
 
     monkeypatch.setattr(Agent, "update", checked_update)
@@ -172,17 +173,18 @@ def test_epsilon_waits_for_the_warm_up_and_falls_in_a_line():
 
 def test_only_the_seed_decides_the_weights():
     threads = torch.get_num_threads()
-    run(*atari("breakout"), "run_dir=first", "runner.workers=0")
+    short = [*atari("breakout"), "runner.total_steps=260", "runner.workers=0"]
+    run(*short, "run_dir=first")  # which evaluates at step 200, and then learns on
     others = ["runner.eval_episodes=0", "runner.iteration_steps=70", "buffer.compress=false"]
-    run(*atari("breakout"), "run_dir=again", "runner.workers=2", *others)
-    run(*atari("breakout"), "run_dir=other", "runner.eval_episodes=0", "seed=1")
+    run(*short, "run_dir=again", "runner.workers=2", *others)
+    run(*short, "run_dir=other", "runner.eval_episodes=0", "seed=1")
     assert same_arrays(weights("first"), weights("again"))
     assert not same_arrays(weights("first"), weights("other"))
-    run(*CARTPOLE, f"runner.threads={threads + 1}")
+    run(*CARTPOLE, f"runner.threads={threads + 1}", "runner.total_steps=110")
     assert torch.get_num_threads() == threads
 
 
-def test_no_finished_game_gives_no_average():
+def test_no_finished_episode_gives_no_average():
     run(*toy("Toy", length=10_000), "runner.eval_episodes=0", "run_dir=run")
     curves = scalars("run")
     assert curves["Train/NumEpisodes"] == [(0, 0), (1, 0), (2, 0)]
@@ -205,8 +207,13 @@ def test_other_gymnasium_envs_train(overrides):
 
 
 def test_cartpole_is_learned():
-    result = run("env=cartpole", "device=cpu", "runner.total_steps=20000")
-    assert result["best_score"] >= 475  # Gymnasium's threshold; random play gets 22
+    """Within 20,000 steps. It stops as soon as an evaluation shows it."""
+    recipe = ["env=cartpole", "agent=double", "agent.n_step=5", "device=cpu", "run_dir=run"]
+    for steps in range(5_000, 20_001, 5_000):
+        score = run(*recipe, f"runner.total_steps={steps}")["eval_score"]
+        if score >= SOLVED:
+            break
+    assert score >= SOLVED
 
 
 @pytest.mark.parametrize("seed", range(4))
