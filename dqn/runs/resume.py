@@ -28,7 +28,7 @@ class StoredSettings(NamedTuple):
 
 def read_settings(folder: RunFolder, verify: bool = True) -> StoredSettings:
     """Either source stands in for the other. Unless it must `verify`, it reads no weights."""
-    store, recorded = CheckpointStore(folder.checkpoints), {}
+    store, recorded = CheckpointStore(folder.checkpoints), dict[str, Any]()
     for number in store.numbers():
         with suppress(DamagedFileError):
             recorded = store.read(number).state["settings"] if verify else store.settings(number)
