@@ -14,8 +14,28 @@ train: .venv/.train
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
+VERSIONS := test-lowest test-python3.12 test-python3.13
+.PHONY: $(VERSIONS)
+
 test-slow: setup .venv/.ray
-	$(BIN)/pytest -q -n 2 -m slow
+	@failed=; $(BIN)/pytest -q -n 2 -m slow || failed=" slow-tests"; \
+	for target in $(VERSIONS); do $(MAKE) $$target || failed="$$failed $$target"; done; \
+	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
+
+# CI's suite at the lowest version of each direct dependency, and on the other Pythons. Each target
+# has an environment of its own, such as .venv-lowest. TESTS holds pytest's arguments.
+UV ?= $(BIN)/uv
+TESTS ?= -n 2 --dist worksteal
+test-lowest: INTERPRETER := python3.11
+test-lowest: RESOLVE := --resolution lowest-direct
+test-python%: INTERPRETER = $(@:test-%=%)
+test-python%: RESOLVE := --constraint constraints.txt
+
+$(VERSIONS): test-%: | $(UV)
+	@$(INTERPRETER) -c '' || { echo "make $@ needs $(INTERPRETER) on PATH. Install it, as with: $(UV) python install $(INTERPRETER:python%=%)"; exit 1; }
+	$(UV) venv --quiet --clear --python "$$($(INTERPRETER) -c 'import sys; print(sys.executable)')" .venv-$*
+	$(UV) pip install --quiet --python .venv-$* $(RESOLVE) --editable '.[dev]'
+	.venv-$*/bin/pytest -q $(TESTS)
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
 BENCHMARKS := startup envs contention guards throughput arithmetic scaling checkpoint parallel report family scores replay_memory
@@ -53,6 +73,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("This needs Python 3.11 to 3.13. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+	touch $@
 
 .venv/.train: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .

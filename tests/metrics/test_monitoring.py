@@ -4,6 +4,8 @@ import json
 import pickle
 import shutil
 import signal
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -63,11 +65,18 @@ def test_tensorboard_has_one_run_for_each_job_with_its_settings():
         assert start.hparams["agent"].string_value == "dqn"
 
 
-def test_mlflow_goes_on_in_the_same_run():
+def test_the_tensorboard_command_starts():
+    command = [sys.executable, "-m", "tensorboard.main", "--version"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+
+
+def test_mlflow_goes_on_in_the_same_run_of_its_default_store(monkeypatch):
     from mlflow import MlflowClient
 
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
     crash_and_resume("mlflow")
-    client = MlflowClient()
+    client = MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
     (only,) = client.search_runs([client.get_experiment_by_name("tried").experiment_id])
     assert (only.info.status, only.data.params["agent.batch_size"]) == ("FINISHED", "8")
     histories = {tag: client.get_metric_history(only.info.run_id, tag) for tag in only.data.metrics}
