@@ -1,4 +1,4 @@
-"""How near `agent=dqn` on Breakout comes to the limit of dense float32 arithmetic.
+"""Measure how near `agent=dqn` on Breakout comes to the limit of dense float32 arithmetic.
 
 python benchmarks/arithmetic.py
 
@@ -32,7 +32,7 @@ def operations_per_step():
 
 
 def operations_per_second(matrix):
-    """By the faster library: torch's own choice is slow on some processors."""
+    """Times the faster of two libraries, as torch's default is slow on some processors."""
     layouts = [matrix, matrix.to_mkldnn()] if torch.backends.mkldnn.is_available() else [matrix]
     seconds = min(timeit(partial(nn.functional.linear, m, m), number=1) for m in layouts)
     return 2 * len(matrix) ** 3 / seconds

@@ -1,4 +1,4 @@
-"""What saving and loading cost with a million transitions in the replay.
+"""Measure what saving and loading cost with a million transitions in the replay.
 
 python benchmarks/checkpoint.py [key=value ...]
 
@@ -29,7 +29,7 @@ def reset_peak():
 
 
 def fill_and_save(overrides):
-    """Each save's step, seconds, resident memory before it, and peak during it."""
+    """Returns each save's step, seconds, resident memory before it, and peak during it."""
     save, saves = RunSupervisor.save, []
 
     def measured_save(supervisor):
@@ -45,7 +45,7 @@ def fill_and_save(overrides):
 
 
 def load(overrides):
-    """The seconds to the first step, and the peak memory of the whole process until then."""
+    """Returns the seconds to the first step, the peak memory until then, and the replay's size."""
     run, started, loaded = Runner.run, time.perf_counter(), []
 
     def measured_run(runner, supervisor):
@@ -65,7 +65,7 @@ def main():
             *("runner.num_envs=16", "runner.workers=2", "runner.threads=1"),
             *("runner.eval_episodes=0", "metrics.collectors=[pickle,tensorboard]"),
             *(f"buffer.capacity={TRANSITIONS}", f"runner.iteration_steps={ITERATION}"),
-            # A few updates, so that the learner's memory is there, and otherwise only play.
+            # The run mostly plays. A few updates make the learner allocate its memory.
             *("agent.steps_per_update=10000", "agent.epsilon.end=1", *sys.argv[1:]),
         ]
         saves = in_new_process(fill_and_save, [*overrides, f"runner.total_steps={total}"])

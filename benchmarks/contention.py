@@ -1,4 +1,4 @@
-"""The throughput that is left beside one other busy process.
+"""Measure the throughput that is left beside one other busy process.
 
 python benchmarks/contention.py
 """

@@ -1,4 +1,4 @@
-"""Stepping and preprocessing on one core, against ALE's own C++ vector env.
+"""Time stepping and preprocessing on one core, against ALE's C++ vector env.
 
 python benchmarks/envs.py
 
@@ -39,8 +39,8 @@ def compare(game):
     ):
         peer.reset(seed=0), ours.reset()
         measures = [partial(speed, envs, spec.num_actions, rng) for envs in (peer, ours)]
-        (theirs, _), (own, ratio) = in_turns(measures, ROUNDS)
-    print(f"{game}: {own:,.0f} steps a second against {theirs:,.0f} ({ratio:.0%})")
+        (peer_speed, _), (our_speed, ratio) = in_turns(measures, ROUNDS)
+    print(f"{game}: {our_speed:,.0f} steps a second against {peer_speed:,.0f} ({ratio:.0%})")
     return ratio
 
 

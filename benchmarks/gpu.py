@@ -1,4 +1,4 @@
-"""Steps a second on a CUDA device, with each option of the GPU path.
+"""Measure steps a second on a CUDA device, with each option of the GPU path.
 
 python benchmarks/gpu.py [key=value ...]
 """

@@ -1,4 +1,4 @@
-"""The share of the loop's time that the numerical guards take.
+"""Measure the share of the loop's time that the numerical guards take.
 
 python benchmarks/guards.py [key=value ...]
 

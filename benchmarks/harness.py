@@ -1,4 +1,4 @@
-"""What the benchmarks share: real runners, timing in turns, and the verdict."""
+"""The benchmarks share these helpers, which build real runners, time them and give a verdict."""
 
 import multiprocessing
 import re
@@ -13,8 +13,7 @@ from statistics import median
 
 from dqn.config.load import load_settings
 from dqn.training.build import build_runner
-from dqn.training.checks import canonical
-from dqn.training.session import make_plan
+from dqn.training.checks import canonical, make_plan
 
 DQN = (sys.executable, "-m", "dqn")
 SETTLING_UPDATES = 20
@@ -22,7 +21,7 @@ SETTLING_UPDATES = 20
 
 @contextmanager
 def started(*overrides):
-    """The runner of `dqn train OVERRIDES`, before its first step. It never saves or evaluates."""
+    """Yields the runner of `dqn train OVERRIDES` at step 0. It never saves or evaluates."""
     plan = make_plan(canonical(load_settings(overrides)))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         runner = build_runner(plan.settings, plan.spec, plan.resources, Path(folder), cleanup)
@@ -34,7 +33,7 @@ def started(*overrides):
 
 @contextmanager
 def learning(*overrides):
-    """The same, a few updates past its warm-up."""
+    """Yields that runner a few updates past its warm-up."""
     with started(*overrides) as runner:
         while runner.agent.updates < SETTLING_UPDATES:
             runner.step()
@@ -42,7 +41,7 @@ def learning(*overrides):
 
 
 def advance(runner, steps):
-    """Train for about `steps` steps, and return the steps a second."""
+    """Trains for about `steps` steps, and returns the steps a second."""
     first, began = runner.progress.steps, time.perf_counter()
     while runner.progress.steps < first + steps:
         runner.step()
@@ -50,7 +49,7 @@ def advance(runner, steps):
 
 
 def in_turns(measures, rounds):
-    """Each measure's median, and its median ratio to the first one within a round.
+    """Returns each measure's median, and its median ratio to the first one within a round.
 
     Taking turns lets a machine's drift hit all of them alike.
     """
@@ -66,7 +65,7 @@ def speeds_in_turns(runners, steps, rounds):
 
 
 def memory(field="VmRSS"):
-    """Bytes, as Linux reports them for this process."""
+    """Returns the bytes that Linux reports for this process under `field`."""
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 

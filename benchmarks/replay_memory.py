@@ -1,4 +1,4 @@
-"""The memory of a million transitions, and the time that compressing them costs.
+"""Measure the memory of a million transitions, and the time that compressing them costs.
 
 python benchmarks/replay_memory.py [BREAKOUT_RUN_OR_POLICY]
 
@@ -21,7 +21,7 @@ ONLY_PLAY = ("device=cpu", f"runner.warmup_steps={2 * MILLION}", f"buffer.capaci
 
 
 def fill_breakout(policy):
-    """The growth in resident memory, the whole process, and the policy's recent score."""
+    """Returns the growth in resident memory, its total, and the policy's recent score."""
     trained = ("agent=fast", f"warm_start={quote(policy)}", "agent.epsilon.start=0.01")
     never_learn = ("buffer=uniform", "agent.n_step=1", "agent.steps_per_update=1e9")
     size = (f"buffer.capacity={MILLION}", "runner.workers=2", "device=cpu")

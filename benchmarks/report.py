@@ -1,4 +1,4 @@
-"""Time `dqn report` on 300 made-up runs of 10M steps, as few games and as many."""
+"""Time `dqn report` on 300 made-up runs of 10M steps, over few games and over many."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ from dqn.settings import Settings
 
 from harness import DQN, verdict
 
-STEPS, GAMES_A_RUN, EVALUATIONS = 10_000_000, 10_000, 100
+STEPS, EPISODES_PER_RUN, EVALUATIONS = 10_000_000, 10_000, 100
 SHAPES = ((10, 6, 5), (50, 2, 3))  # games, variants, seeds
 TARGET_SECONDS = 30
 
@@ -27,7 +27,7 @@ def write_run(root, game, n_step, seed):
     folder.write_config(Settings(env={"id": game}, agent={"n_step": n_step}, seed=seed))
     rng, (random, human) = np.random.default_rng([n_step, seed]), reference_scores()[game]
     lines = [HEADER]
-    for step in range(STEPS // GAMES_A_RUN, STEPS + 1, STEPS // GAMES_A_RUN):
+    for step in range(STEPS // EPISODES_PER_RUN, STEPS + 1, STEPS // EPISODES_PER_RUN):
         score = round(random + (human - random) * step / STEPS * rng.uniform(0, n_step), 0)
         phases = ["train"] + ["eval"] * (step % (STEPS // EVALUATIONS) == 0)
         lines += [format_row(phase, step, step / 500, score, 1000, 0) for phase in phases]

@@ -16,7 +16,7 @@ STEPS_PER_UPDATE = 4
 
 def main(envs, threads, subprocesses, warmup, steps, epsilon):
     torch.set_num_threads(threads)
-    games = make_atari_env(
+    vector_env = make_atari_env(
         "ale_py:ALE/Breakout-v5",
         n_envs=envs,
         seed=0,
@@ -26,7 +26,7 @@ def main(envs, threads, subprocesses, warmup, steps, epsilon):
     )
     model = DQN(
         "CnnPolicy",
-        VecFrameStack(games, 4),
+        VecFrameStack(vector_env, 4),
         learning_rate=6.25e-5,
         buffer_size=warmup + 2 * steps,
         learning_starts=warmup,
@@ -44,7 +44,7 @@ def main(envs, threads, subprocesses, warmup, steps, epsilon):
     model.learn(steps, reset_num_timesteps=False)
     seconds, done = time.perf_counter() - began, model.num_timesteps - first
     assert model._n_updates - updates == done // STEPS_PER_UPDATE
-    games.close()
+    vector_env.close()
     print(done / seconds)
 
 

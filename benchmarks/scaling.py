@@ -1,4 +1,4 @@
-"""Whether a step slows down with ten times the replay or ten times the steps.
+"""Measure whether a step slows down with ten times the replay or ten times the steps.
 
 python benchmarks/scaling.py [SMALL_CAPACITY]
 

@@ -7,7 +7,6 @@ folder to measure anew.
 """
 
 import argparse
-import csv
 import json
 import shutil
 import subprocess
@@ -18,10 +17,13 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 import numpy as np
 
+from dqn.runs.episodes import read_episodes
+from dqn.runs.folder import RunFolder
+
 from harness import DQN, verdict
 
 FOLDER = Path("outputs/scores")
-WINDOW_GAMES = 16
+WINDOW_EPISODES = 16
 
 
 class Row(NamedTuple):
@@ -38,7 +40,8 @@ ROWS = {
     "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 20, 3, 14.6),
     "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 30.5),
 }
-# After 100,000 steps without sticky actions (Kostrikov et al., 2021). No tuning used these games.
+# DrQ scores these after 100,000 steps without sticky actions (Kostrikov et al., 2021).
+# No tuning used these games.
 DRQ_SCORES = {"asterix": 603.5, "ms_pacman": 960.5, "qbert": 854.4, "seaquest": 301.2}
 ROWS |= {
     game: Row(f"{game}, no sticky actions", game, "nature", 10, 1, score)
@@ -51,27 +54,28 @@ def read(path):
 
 
 def train_and_score(row, seed, folder):
-    if read(folder / "summary.json").get("status") != "finished":
+    files = RunFolder(folder)
+    if read(files.summary).get("status") != "finished":
         shutil.rmtree(folder, ignore_errors=True)  # a resume would get the whole budget again
         task = (f"env={row.env}", f"preprocessing={row.preprocessing}", f"seed={seed}")
         budget = f"runner.max_minutes={row.minutes}"
         subprocess.run(
             [*DQN, "train", "agent=fast", *task, budget, f"run_dir={folder}"], check=True
         )
-    if not (folder / "evaluation.json").exists():
+    if not files.evaluation.exists():
         subprocess.run([*DQN, "evaluate", f"checkpoint={folder}"], check=True)
-    return read(folder / "summary.json"), read(folder / "evaluation.json")
+    return read(files.summary), read(files.evaluation)
 
 
 def draw(axes, folder, label):
-    with (folder / "episodes.csv").open() as file:
-        games = list(csv.DictReader(file))
+    episodes = read_episodes(RunFolder(folder).episodes)
 
     def columns(phase):
-        return np.array([(g["seconds"], g["score"]) for g in games if g["phase"] == phase], float).T
+        rows = episodes[episodes["phase"] == phase]
+        return rows["seconds"], rows["score"]
 
     seconds, scores = columns("train")
-    recent = [scores[max(0, i + 1 - WINDOW_GAMES) : i + 1].mean() for i in range(len(scores))]
+    recent = [scores[max(0, i + 1 - WINDOW_EPISODES) : i + 1].mean() for i in range(len(scores))]
     (line,) = axes.plot(seconds / 60, recent, label=label)
     seconds, scores = columns("eval")
     moments = np.unique(seconds)
@@ -80,11 +84,11 @@ def draw(axes, folder, label):
 
 
 def measure(name, axes):
-    """A Markdown table, and whether the target is met."""
+    """Returns a Markdown table, and whether the target is met."""
     row, means = ROWS[name], []
     lines = [
         f"{row.title}, {row.minutes} minutes\n",
-        "| Seed | Mean (95% interval) | Distinct games | Steps | Frames | Steps a second |",
+        "| Seed | Mean (95% interval) | Distinct episodes | Steps | Frames | Steps a second |",
         "|---|---|---|---|---|---|",
     ]
     for seed in range(row.seeds):
@@ -98,7 +102,7 @@ def measure(name, axes):
             f"{run['steps_per_second']:,.0f} |"
         )
         draw(axes, folder, f"seed {seed}")
-    axes.plot([], [], "-", color="grey", label=f"training, mean of {WINDOW_GAMES} games")
+    axes.plot([], [], "-", color="grey", label=f"training, mean of {WINDOW_EPISODES} episodes")
     axes.plot([], [], "o", color="grey", markersize=4, label="evaluation")
     axes.set(title=f"{row.title}: agent=fast", xlabel="Minutes since the command", ylabel="Score")
     axes.set_xlim(left=0)

@@ -14,12 +14,14 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from dqn.runs.folder import RunFolder
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/helpers"))
 from running import assert_same_run, atari, background, episodes, summary, wait_for
 
 
 def complaints(text):
-    """Lines that report trouble. A warm-up this short may rightly see no reward."""
+    """Returns the lines that report trouble. A warm-up this short may rightly see no reward."""
     lines = [line for line in text.splitlines() if "No reward came" not in line]
     return [line for line in lines if re.search("Traceback|Warning|Error", line)]
 
@@ -29,8 +31,8 @@ def half_written(folder):
 
 
 def kill_once(overrides, folder, rng):
-    """Start the run, end it at a random moment, and say what kind of moment that was."""
-    log = folder / "train.log"
+    """Starts the run, ends it at a random moment, and says what kind of moment that was."""
+    log = RunFolder(folder).log
     banners = log.read_text().count("Protocol") if log.exists() else 0
     moment = rng.choices(["a save", "any time", "SIGTERM"], weights=[5, 4, 1])[0]
     with background(*overrides, f"run_dir={folder}") as process:
@@ -76,10 +78,10 @@ def main():
         result = summary(broken)
         assert result["exact"]
         assert not half_written(broken)
-        assert not complaints((broken / "train.log").read_text())
+        assert not complaints(RunFolder(broken).log.read_text())
         print(
             f"After {options.kills} kills, {result['steps']:,} steps and {len(episodes(broken))} "
-            "games, the weights, optimiser, priorities and logs equal the unbroken run's."
+            "episodes, the weights, optimiser, priorities and logs equal the unbroken run's."
         )
 
 

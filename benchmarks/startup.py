@@ -1,4 +1,4 @@
-"""Seconds from the command to the first env step.
+"""Measure the seconds from the command to the first env step.
 
 python benchmarks/startup.py
 

@@ -1,4 +1,4 @@
-"""Steps a second of `agent=dqn` on Breakout, against Stable-Baselines3 at its best.
+"""Measure the steps a second of `agent=dqn` on Breakout, against Stable-Baselines3 at its best.
 
 python benchmarks/throughput.py
 
@@ -19,7 +19,7 @@ from harness import advance, in_new_process, learning, verdict
 TARGET = 2.0
 ROUNDS = 5
 WARMUP, STEPS, TRIAL_STEPS = 1_000, 800, 480
-# envs, threads, and whether each env has a process
+# Each setup gives the envs, the threads, and whether each env has a process
 PEER_SETUPS = [(1, 2, 0), (4, 2, 0), (8, 2, 0), (16, 2, 0), (4, 1, 1), (4, 2, 1)]
 
 
@@ -53,10 +53,12 @@ def main():
     best, ratios = max(trials, key=trials.get), []
     for epsilon in (1, 0.1):
         sides = (partial(in_new_process, ours, epsilon), partial(peer, best, epsilon))
-        own, theirs = zip(*([side() for side in sides] for _ in range(ROUNDS)), strict=True)
-        ratios.append(median(own) / median(theirs))
+        our_speeds, peer_speeds = zip(
+            *([side() for side in sides] for _ in range(ROUNDS)), strict=True
+        )
+        ratios.append(median(our_speeds) / median(peer_speeds))
         print(f"Epsilon {epsilon}: {ratios[-1]:.2f} times")
-        for name, speeds in (("agent=dqn", own), ("Stable-Baselines3", theirs)):
+        for name, speeds in (("agent=dqn", our_speeds), ("Stable-Baselines3", peer_speeds)):
             print(f"  {name}: median {median(speeds):.0f} of", *(f"{s:.0f}" for s in speeds))
     verdict(min(ratios) >= TARGET, f"{TARGET} times Stable-Baselines3")
 

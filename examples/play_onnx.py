@@ -16,7 +16,7 @@ EPSILON = 0.001  # as in evaluate.py; it frees a policy that is stuck
 
 
 def resizer(before, after, kind):
-    """(after, before) weights that resize one axis as OpenCV does, to within a grey level."""
+    """Returns (after, before) weights that resize one axis as OpenCV does, to a grey level."""
     scale, new, old = before / after, np.arange(after)[:, None], np.arange(before)
     if kind == "nearest":
         return (old == (new * (1 / (after / before))).astype(int)).astype(float)
@@ -31,7 +31,7 @@ def resizer(before, after, kind):
 
 
 class Game:
-    """The preprocessing that the file's metadata describes."""
+    """Runs the game with the preprocessing that the file's metadata describes."""
 
     def __init__(self, metadata, seed):
         if metadata["game"] not in roms.get_all_rom_ids():
@@ -101,7 +101,7 @@ def main():
                 action = game.rng.integers(len(game.actions))
             observation = game.step(action)
         scores.append(game.score)
-        print(f"Game {number}: {game.score:g}", flush=True)
+        print(f"Episode {number}: {game.score:g}", flush=True)
     print(f"Mean score {np.mean(scores):.2f}")
 
 

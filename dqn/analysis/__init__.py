@@ -1,1 +1,1 @@
-"""Status and reports. These read run folders alone, and never import torch."""
+"""`dqn status` and `dqn report` live here. They only read run folders, and never import torch."""

@@ -13,7 +13,7 @@ from dqn.envs.human_scores import human_normalized, reference_scores
 from dqn.types import Array
 
 THRESHOLDS = 101
-MOST_VARIANTS_PAIRED = 6  # more are each set against the best alone
+MOST_VARIANTS_PAIRED = 6  # with more, each is compared only with the best
 
 
 @dataclass(frozen=True)
@@ -27,28 +27,31 @@ class Comparison:
 
 
 def compare(study: Study, protocol: str, score: str) -> Comparison | None:
-    """On the games that all variants have. `score` names a property of `Result`. Adds flags."""
+    """Compares the variants on the games that they all have, and adds flags to `study`.
+
+    `score` names a property of `Result`.
+    """
     found = _normalized(study, protocol, score)
     every = sorted({game for games in found.values() for game in games})
-    games = [game for game in every if all(game in own for own in found.values())]
+    games = [game for game in every if all(game in played for played in found.values())]
     for game in sorted(set(every) - set(games)):
-        lacking = "; ".join(variant.name for variant, own in found.items() if game not in own)
+        lacking = "; ".join(variant.name for variant in found if game not in found[variant])
         meaning = f"Left out of the results across games, as it has no score for {lacking}."
         study.flags.append(Flag("missing", game, meaning))
     if not games:
         return None
-    scores = {variant: [own[game] for game in games] for variant, own in found.items()}
-    if single := [v.name for v, own in scores.items() if any(len(game) == 1 for game in own)]:
+    scores = {variant: [by_game[game] for game in games] for variant, by_game in found.items()}
+    if single := [v.name for v in scores if any(len(seeds) == 1 for seeds in scores[v])]:
         meaning = (
             "A game with one seed adds nothing to an interval, so these are too narrow or absent."
         )
         study.flags.append(Flag("one seed", "; ".join(single), meaning))
 
     aggregates = {
-        variant: {name: estimate(statistic, own) for name, statistic in AGGREGATES.items()}
-        for variant, own in scores.items()
+        variant: {name: estimate(statistic, per_game) for name, statistic in AGGREGATES.items()}
+        for variant, per_game in scores.items()
     }
-    values = np.concatenate([game for own in scores.values() for game in own])
+    values = np.concatenate([seeds for per_game in scores.values() for seeds in per_game])
     low, high = min(0, values.min()), max(np.percentile(values, 95), values.min() + 0.01)
     margin = 0.05 * (high - low)
     thresholds = np.linspace(low - margin, high + margin, THRESHOLDS)
@@ -62,7 +65,7 @@ def compare(study: Study, protocol: str, score: str) -> Comparison | None:
         games,
         aggregates,
         thresholds,
-        {variant: estimate(above, own) for variant, own in scores.items()},
+        {variant: estimate(above, per_game) for variant, per_game in scores.items()},
         {(a, b): estimate(improvement, scores[a], scores[b]) for a, b in pairs},
     )
 

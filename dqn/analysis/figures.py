@@ -1,4 +1,4 @@
-"""The report's figures. Call these inside `plotting.style`."""
+"""Draws the report's figures. Call these functions inside `plotting.style`."""
 
 import math
 import textwrap
@@ -19,15 +19,16 @@ from dqn.analysis.variants import Variant
 from dqn.support.plotting import COLOURS, drawable
 from dqn.types import Array
 
-Looks = Mapping[Variant, dict[str, Any]]
+LineStyles = Mapping[Variant, dict[str, Any]]
 POINTS = 100
 DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
-# In inches. A layout engine would take several times as long for 57 games.
+# These sizes are in inches. A layout engine would take several times as long for 57 games.
 PANEL = (3.0, 2.3)
-LEFT, RIGHT, TITLE, BOTTOM, LEGEND_ROW, LETTER = 0.75, 0.15, 0.3, 0.5, 0.2, 0.075
+LEFT, RIGHT, TITLE, BOTTOM, LEGEND_ROW, CHARACTER_WIDTH = 0.75, 0.15, 0.3, 0.5, 0.2, 0.075
 
 
-def looks_of(variants: Sequence[Variant]) -> Looks:
+def looks_of(variants: Sequence[Variant]) -> LineStyles:
+    """Gives each variant a colour and a line style."""
     count = len(COLOURS)
     return {
         variant: {"color": COLOURS[at % count], "linestyle": DASHES[at // count % len(DASHES)]}
@@ -35,15 +36,15 @@ def looks_of(variants: Sequence[Variant]) -> Looks:
     }
 
 
-def curves(study: Study, looks: Looks, phase: str, axis: str) -> Figure:
-    """A panel for each game. `phase` is training or evaluation, and `axis` is frames or time."""
+def curves(study: Study, styles: LineStyles, phase: str, axis: str) -> Figure:
+    """Draws a panel per game. `phase` is training or evaluation, and `axis` is frames or time."""
     games = study.games
     columns = len(games) if len(games) <= 4 else min(6, math.ceil(len(games) ** 0.5))
     rows = math.ceil(len(games) / columns)
-    entries = [(drawable(variant.name), look) for variant, look in looks.items()]
+    entries = [(drawable(variant.name), style) for variant, style in styles.items()]
     if any(cell.left_out for cell in study.cells):
         entries.append(("a run that is left out", {"color": "grey", "linestyle": ":"}))
-    longest = max(len(name) for name, _ in entries) * LETTER + 0.6
+    longest = max(len(name) for name, _ in entries) * CHARACTER_WIDTH + 0.6
     width = max(columns * PANEL[0] + LEFT - 0.5, longest, 4.5)
     across = max(1, min(len(entries), int(width // longest)))
     top = TITLE + 0.1 + LEGEND_ROW * math.ceil(len(entries) / across)
@@ -67,7 +68,7 @@ def curves(study: Study, looks: Looks, phase: str, axis: str) -> Figure:
         axes = figure.add_subplot(grid[at])
         for cell in (cell for cell in study.cells if cell.game == game):
             _draw_cell(
-                axes, cell, looks[cell.variant], phase, axis, seconds if axis == "time" else 1
+                axes, cell, styles[cell.variant], phase, axis, seconds if axis == "time" else 1
             )
         axes.set_title(drawable(game))
         axes.set_xlim(left=0)
@@ -80,46 +81,49 @@ def curves(study: Study, looks: Looks, phase: str, axis: str) -> Figure:
             axes.set_ylabel(f"{phase.title()} score")
         if at + columns >= len(games):
             axes.set_xlabel("Frames" if axis == "frames" else f"{unit} of wall-clock time")
-    handles = [Line2D([], [], **look) for _, look in entries]
+    handles = [Line2D([], [], **style) for _, style in entries]
     figure.legend(handles, [name for name, _ in entries], loc="upper center", ncols=across)
     return figure
 
 
-def aggregates(comparison: Comparison, looks: Looks, score: str) -> Figure:
+def aggregates(comparison: Comparison, styles: LineStyles, score: str) -> Figure:
     variants = list(comparison.aggregates)
     names = [_wrapped(variant.name) for variant in variants]
-    figure = Figure((8.5 + _room(names), 0.95 + _rows_height(names)), layout="constrained")
+    figure = Figure((8.5 + _label_width(names), 0.95 + _rows_height(names)), layout="constrained")
     for axes, metric in zip(
         figure.subplots(1, len(AGGREGATES), sharey=True), AGGREGATES, strict=True
     ):
         estimates = [comparison.aggregates[variant][metric] for variant in variants]
-        _draw_intervals(axes, names, estimates, [looks[variant] for variant in variants])
+        _draw_intervals(axes, names, estimates, [styles[variant] for variant in variants])
         axes.set_title(metric)
     figure.supxlabel(f"Human-normalised {score} score", fontsize="medium")
     return figure
 
 
-def profiles(comparison: Comparison, looks: Looks, score: str) -> Figure:
+def profiles(comparison: Comparison, styles: LineStyles, score: str) -> Figure:
     names = [_wrapped(variant.name) for variant in comparison.profiles]
-    size = (5 + _room(names), max(3, 0.7 * _rows_height(names)))
+    size = (5 + _label_width(names), max(3, 0.7 * _rows_height(names)))
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     for variant, shares in comparison.profiles.items():
-        _draw_band(axes, comparison.thresholds, shares, looks[variant])
+        _draw_band(axes, comparison.thresholds, shares, styles[variant])
     axes.set(xlabel=f"Human-normalised {score} score τ", ylabel="Share of runs above τ")
     axes.grid()
     figure.legend(axes.get_lines(), names, loc="outside right upper")
     return figure
 
 
-def improvements(comparison: Comparison, looks: Looks) -> Figure:
+def improvements(comparison: Comparison, styles: LineStyles) -> Figure:
     pairs = list(comparison.improvements)
     firsts, seconds = ([_wrapped(pair[side].name) for pair in pairs] for side in (0, 1))
-    size = (4 + _room(firsts) + _room(seconds), 0.8 + max(map(_rows_height, (firsts, seconds))))
+    size = (
+        4 + _label_width(firsts) + _label_width(seconds),
+        0.8 + max(map(_rows_height, (firsts, seconds))),
+    )
     figure = Figure(size, layout="constrained")
     axes = figure.subplots()
     _draw_intervals(
-        axes, firsts, list(comparison.improvements.values()), [looks[a] for a, _ in pairs]
+        axes, firsts, list(comparison.improvements.values()), [styles[a] for a, _ in pairs]
     )
     axes.secondary_yaxis("right").set_ticks(range(len(pairs)), seconds)
     axes.axvline(0.5, color="grey", linewidth=0.8)
@@ -128,56 +132,57 @@ def improvements(comparison: Comparison, looks: Looks) -> Figure:
 
 
 def _draw_cell(
-    axes: Axes, cell: Cell, look: dict[str, Any], phase: str, axis: str, unit: int
+    axes: Axes, cell: Cell, style: dict[str, Any], phase: str, axis: str, unit: int
 ) -> None:
     if mean := _seed_curves(cell.counted, phase, axis):
         marker = {"marker": "o", "markersize": 3} if len(mean[0]) <= 20 else {}
-        _draw_band(axes, mean[0] / unit, band(mean[1]), look | marker)
+        _draw_band(axes, mean[0] / unit, band(mean[1]), style | marker)
     for result in cell.left_out:
-        if own := _seed_curves([result], phase, axis):
-            dotted: dict[str, Any] = look | {
+        if curve := _seed_curves([result], phase, axis):
+            points, (scores,) = curve
+            dotted: dict[str, Any] = style | {
                 "linestyle": ":",
                 "linewidth": 0.9,
-                "marker": "x" * (len(own[0]) == 1),
+                "marker": "x" * (len(points) == 1),
             }
-            axes.plot(own[0] / unit, own[1][0], **dotted)
+            axes.plot(points / unit, scores, **dotted)
 
 
 def _seed_curves(results: Sequence[Result], phase: str, axis: str) -> tuple[Array, Array] | None:
-    """Points, and (seeds, points) scores. A mean never loses or gains a seed on its way."""
-    rows = [result.training if phase == "training" else result.evaluations for result in results]
-    places = [result.places(own, axis) for result, own in zip(results, rows, strict=True)]
-    if not places or not all(map(len, places)):
+    """Returns x values and (seeds, points) scores, over the range that every seed covers."""
+    tables = [result.training if phase == "training" else result.evaluations for result in results]
+    positions = [result.positions(rows, axis) for result, rows in zip(results, tables, strict=True)]
+    if not positions or not all(map(len, positions)):
         return None
-    if phase == "evaluation" and len({len(own) for own in places}) == 1:
-        return np.mean(places, 0), np.array([own["score"] for own in rows])
-    fewest = results[0].fewest_games if phase == "training" else 1
-    first = max(own[:fewest][-1] for own in places)
-    last = max(first, min(own[-1] for own in places))
+    if phase == "evaluation" and len({len(x) for x in positions}) == 1:
+        return np.mean(positions, 0), np.array([rows["score"] for rows in tables])
+    fewest = results[0].min_episodes if phase == "training" else 1
+    first = max(x[:fewest][-1] for x in positions)
+    last = max(first, min(x[-1] for x in positions))
     points = np.linspace(first, last, POINTS if last > first else 1)
     if phase == "training":
         return points, np.array([result.training_curve(axis, points) for result in results])
     return points, np.array(
-        [np.interp(points, x, own["score"]) for x, own in zip(places, rows, strict=True)]
+        [np.interp(points, x, rows["score"]) for x, rows in zip(positions, tables, strict=True)]
     )
 
 
-def _draw_band(axes: Axes, points: Array, estimate: Estimate, look: Mapping[str, Any]) -> None:
-    axes.plot(points, estimate.value, linewidth=1.4, **look)
+def _draw_band(axes: Axes, points: Array, estimate: Estimate, style: Mapping[str, Any]) -> None:
+    axes.plot(points, estimate.value, linewidth=1.4, **style)
     if len(points) == 1:
-        axes.vlines(points, estimate.low, estimate.high, look["color"], linewidth=5, alpha=0.2)
+        axes.vlines(points, estimate.low, estimate.high, style["color"], linewidth=5, alpha=0.2)
     else:
-        shade = {"color": look["color"], "alpha": 0.2, "linewidth": 0}
+        shade = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
         axes.fill_between(points, estimate.low, estimate.high, **shade)
 
 
 def _draw_intervals(
-    axes: Axes, names: list[str], estimates: Sequence[Estimate], looks: Sequence[Mapping[str, Any]]
+    axes: Axes, names: list[str], estimates: Sequence[Estimate], styles: Sequence[Mapping[str, Any]]
 ) -> None:
     axes.use_sticky_edges = False
-    for row, ((value, low, high), look) in enumerate(zip(estimates, looks, strict=True)):
+    for row, ((value, low, high), style) in enumerate(zip(estimates, styles, strict=True)):
         if np.isfinite(low):
-            axes.barh(row, high - low, 0.6, low, color=look["color"], alpha=0.65)
+            axes.barh(row, high - low, 0.6, low, color=style["color"], alpha=0.65)
         axes.vlines(value, row - 0.3, row + 0.3, "black")
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
@@ -189,8 +194,8 @@ def _wrapped(name: str) -> str:
     return textwrap.fill(drawable(name), 48)
 
 
-def _room(names: Sequence[str]) -> float:
-    return LETTER * max(len(line) for name in names for line in name.split("\n"))
+def _label_width(names: Sequence[str]) -> float:
+    return CHARACTER_WIDTH * max(len(line) for name in names for line in name.split("\n"))
 
 
 def _rows_height(names: Sequence[str]) -> float:

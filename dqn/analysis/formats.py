@@ -1,11 +1,11 @@
-"""Rows as CSV, Markdown and LaTeX, in which text stays text."""
+"""Writes rows as CSV, Markdown and LaTeX, escaping whatever would be read as markup."""
 
 import csv
 import io
 import re
 from collections.abc import Sequence
 
-Rows = Sequence[Sequence[object]]  # the first holds the headings
+Rows = Sequence[Sequence[object]]  # the first row holds the headings
 LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after \\ these would be its arguments
@@ -20,14 +20,14 @@ LATEX = {
 
 
 def to_csv(rows: Rows) -> str:
-    """With a byte-order mark if it needs one for a spreadsheet to take it as UTF-8."""
+    """Text that is not ASCII gets a byte-order mark, so that spreadsheets read it as UTF-8."""
 
-    def inert(cell: object) -> object:
+    def escape_formula(cell: object) -> object:
         is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if is_formula else cell
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(escape_formula, row) for row in rows)
     return "\ufeff" * (not text.getvalue().isascii()) + text.getvalue()
 
 

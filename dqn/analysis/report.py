@@ -1,4 +1,4 @@
-"""`dqn report`: from run folders to figures, tables and one page."""
+"""`dqn report` turns run folders into figures, tables and one page."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ from dqn.support.files import user_path, write_text
 from dqn.support.pages import write_page
 from dqn.support.terminal import printable, say, table
 
-OWN_FIGURES = (
+FIGURE_NAMES = (
     r"((training|evaluation)-(frames|time)|(aggregates|profiles|improvement)(-\d+)?)\.(png|pdf)"
 )
 BAND = "Lines are means over seeds, and bands are 95% bootstrap intervals."
@@ -25,7 +25,7 @@ MOST_FLAGS_PRINTED = 30
 
 
 def write_report(settings: ReportSettings) -> Path:
-    """Returns the page."""
+    """Writes the report and returns the path of its page."""
     root, runs = find_runs(settings.runs)
     study = build_study(runs)
     phase = _phase(study, settings.scores)
@@ -98,9 +98,9 @@ class _Gallery:
         return plotting.save(figure, self._folder / f"{name}.png"), caption
 
     def remove_stale(self) -> None:
-        """A figure of an earlier report must not pass for one of this."""
+        """Deletes the figures that an earlier report left and this one does not have."""
         for path in self._folder.iterdir():
-            if re.fullmatch(OWN_FIGURES, path.name) and path.stem not in self._names:
+            if re.fullmatch(FIGURE_NAMES, path.name) and path.stem not in self._names:
                 path.unlink()
 
 

@@ -1,4 +1,4 @@
-"""One run's scores, from its games."""
+"""Computes one run's scores from its episodes."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from dqn.runs.episodes import COLUMNS
 from dqn.settings import Settings
 from dqn.types import Array
 
-FINAL_SHARE = 0.1  # of a run, for its final training score
-WINDOW_SHARE = 0.05  # of a run, for each point of a training curve
+FINAL_SHARE = 0.1  # the final training score averages this last share of a run
+WINDOW_SHARE = 0.05  # each point of a training curve averages this share of a run
 
 
 class Budget(NamedTuple):
@@ -28,7 +28,7 @@ class Budget(NamedTuple):
 class Result:
     run: StoredRun
     settings: Settings
-    games: Array = field(default_factory=lambda: np.empty(0, COLUMNS))
+    episodes: Array = field(default_factory=lambda: np.empty(0, COLUMNS))
 
     @property
     def budget(self) -> Budget:
@@ -39,22 +39,22 @@ class Result:
 
     @cached_property
     def training(self) -> Array:
-        games: Array = self.games[self.games["phase"] == "train"]
-        return games
+        episodes: Array = self.episodes[self.episodes["phase"] == "train"]
+        return episodes
 
     @cached_property
     def evaluations(self) -> Array:
-        """A row for each, with its games' mean as the score."""
-        games = self.games[self.games["phase"] == "eval"]
-        _, first, counts = np.unique(games["step"], return_index=True, return_counts=True)
-        rows: Array = games[first]
+        """Returns one row per evaluation, with the mean of its episodes as the score."""
+        episodes = self.episodes[self.episodes["phase"] == "eval"]
+        _, first, counts = np.unique(episodes["step"], return_index=True, return_counts=True)
+        rows: Array = episodes[first]
         if len(rows):
-            rows["score"] = np.add.reduceat(games["score"], first) / counts
+            rows["score"] = np.add.reduceat(episodes["score"], first) / counts
         return rows
 
     @property
     def final_evaluation(self) -> float | None:
-        """None also if evaluation was switched off before the end."""
+        """Returns None if the run was not evaluated at its last step."""
         rows = self.evaluations
         return (
             float(rows["score"][-1]) if len(rows) and rows["step"][-1] >= self.run.steps else None
@@ -66,29 +66,33 @@ class Result:
 
     @property
     def final_training(self) -> float | None:
-        games = self.training
-        late = (games["step"] > (1 - FINAL_SHARE) * self.run.steps).sum()
-        return float(games["score"][-max(late, self.fewest_games) :].mean()) if len(games) else None
+        episodes = self.training
+        late = (episodes["step"] > (1 - FINAL_SHARE) * self.run.steps).sum()
+        return (
+            float(episodes["score"][-max(late, self.min_episodes) :].mean())
+            if len(episodes)
+            else None
+        )
 
     @property
-    def fewest_games(self) -> int:
-        """For a training mean. Envs in lockstep end long games together, and then none."""
+    def min_episodes(self) -> int:
+        """A training mean covers at least one episode per env, as long episodes end in bursts."""
         return self.settings.runner.num_envs
 
-    def places(self, rows: Array, axis: str) -> Array:
-        """Where `rows` lie on the axis `frames` or `time`, which is in seconds."""
+    def positions(self, rows: Array, axis: str) -> Array:
+        """Returns where `rows` lie on the axis `frames`, or on the axis `time` in seconds."""
         if axis == "time":
             return rows["seconds"]
         skip = self.settings.preprocessing.frame_skip if self.settings.env.is_atari else 1
         return np.asarray(rows["step"] * float(skip))
 
     def training_curve(self, axis: str, points: Array) -> Array:
-        """The mean of the games that ended just before each point."""
-        places, sums = (
-            self.places(self.training, axis),
+        """Returns the mean score of the episodes that ended just before each point."""
+        positions, sums = (
+            self.positions(self.training, axis),
             np.append(0, self.training["score"].cumsum()),
         )
-        ends = places.searchsorted(points, "right")
-        starts = places.searchsorted(points - WINDOW_SHARE * points[-1], "right")
-        starts = np.minimum(starts, ends - self.fewest_games).clip(0)
+        ends = positions.searchsorted(points, "right")
+        starts = positions.searchsorted(points - WINDOW_SHARE * points[-1], "right")
+        starts = np.minimum(starts, ends - self.min_episodes).clip(0)
         return np.asarray((sums[ends] - sums[starts]) / (ends - starts))

@@ -1,4 +1,4 @@
-"""Aggregates over games and seeds, after Agarwal et al. (2021).
+"""Aggregates scores over games and seeds, following Agarwal et al. (2021).
 
 Scores are a list with an array for each game, whose last axis is its seeds. Games may differ in
 their seed counts, and still weigh the same. Leading axes, such as bootstrap samples, are kept.
@@ -16,7 +16,7 @@ RESAMPLES = 2_000
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval, which is NaN if no game has a second seed."""
+    """Holds a value and its 95% interval, which is NaN if no game has a second seed."""
 
     value: Array
     low: Array
@@ -32,7 +32,7 @@ def median(scores: Scores) -> Array:
 
 
 def optimality_gap(scores: Scores) -> Array:
-    """How far scores fall short of the human's, on average."""
+    """Returns how far scores fall short of the human's, on average."""
     return 1 - mean([np.minimum(game, 1) for game in scores])
 
 
@@ -41,18 +41,18 @@ def interquartile_mean(scores: Scores) -> Array:
     weights = np.concatenate([np.full(g.shape[-1], 1 / g.shape[-1] / len(scores)) for g in scores])
     order = values.argsort(-1)
     upper = weights[order].cumsum(-1)
-    cut = len(weights) // 4 / len(weights)  # whole runs, as a trimmed mean drops them
+    cut = len(weights) // 4 / len(weights)  # a trimmed mean drops only whole runs
     kept = upper.clip(cut, 1 - cut) - (upper - weights[order]).clip(cut, 1 - cut)
     return np.asarray((np.take_along_axis(values, order, -1) * kept).sum(-1) / (1 - 2 * cut))
 
 
 def profile(scores: Scores, thresholds: Array) -> Array:
-    """The share of runs above each threshold."""
+    """Returns the share of runs above each threshold."""
     return mean([game[..., None, :] > thresholds[:, None] for game in scores])
 
 
 def improvement(first: Scores, second: Scores) -> Array:
-    """The chance that a run of `first` beats one of `second` on a random game. Ties count half."""
+    """Returns the probability that `first` beats `second` on a random game. Ties count half."""
     signs = [np.sign(a[..., :, None] - b[..., None, :]) for a, b in zip(first, second, strict=True)]
     return np.asarray((1 + np.mean([game.mean((-1, -2)) for game in signs], 0)) / 2)
 
@@ -66,7 +66,7 @@ AGGREGATES: dict[str, Callable[[Scores], Array]] = {
 
 
 def estimate(statistic: Callable[..., Array], *samples: Scores) -> Estimate:
-    """A percentile bootstrap that draws seeds anew within each game."""
+    """Computes a stratified percentile bootstrap, which resamples the seeds within each game."""
     value, rng = statistic(*samples), np.random.default_rng(0)
     if all(len(game) == 1 for scores in samples for game in scores):
         return Estimate(value, value * np.nan, value * np.nan)
@@ -75,7 +75,7 @@ def estimate(statistic: Callable[..., Array], *samples: Scores) -> Estimate:
 
 
 def band(curves: Array) -> Estimate:
-    """The mean of (seeds, points), where the bootstrap draws whole curves."""
+    """Averages (seeds, points) curves over seeds. The bootstrap resamples whole curves."""
     seeds, value = len(curves), curves.mean(0)
     if seeds == 1:
         return Estimate(value, value * np.nan, value * np.nan)

@@ -1,4 +1,4 @@
-"""The table of `dqn status`."""
+"""Prints the table of `dqn status`."""
 
 from collections import Counter
 
@@ -18,7 +18,7 @@ HEADINGS = (
     "Last save",
     "Error",
 )
-ERROR_LETTERS = 40
+ERROR_WIDTH = 40
 
 
 def print_status(settings: StatusSettings) -> None:
@@ -27,14 +27,14 @@ def print_status(settings: StatusSettings) -> None:
     counts = Counter(run.state for run in runs)
     say(f"\nIn {root}: {', '.join(f'{count} {state}' for state, count in sorted(counts.items()))}.")
     for run in runs:
-        if run.error and len(run.error) > ERROR_LETTERS:
+        if run.error and len(run.error) > ERROR_WIDTH:
             say(printable(f"{run.name}: {run.error}"))
         if run.edits:
             say(printable(f"{run.name}: config.yaml changes {describe(run.edits)}, unapplied."))
 
 
 def _evaluation(run: StoredRun) -> str:
-    """With its step, unless it is of the policy as the run stands."""
+    """Formats the last evaluation score, and adds its step if the run has trained on since."""
     score = run.summary.get("last_eval_score", run.summary.get("eval_score"))
     if not isinstance(score, int | float):
         return "-"
@@ -58,5 +58,5 @@ def _row(run: StoredRun) -> list[str]:
         number("train_score", ",.1f"),
         _evaluation(run),
         "-" if age is None else f"{duration(age)} ago",
-        error if len(error) <= ERROR_LETTERS else f"{error[: ERROR_LETTERS - 3]}...",
+        error if len(error) <= ERROR_WIDTH else f"{error[: ERROR_WIDTH - 3]}...",
     ]

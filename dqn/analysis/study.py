@@ -1,4 +1,4 @@
-"""Sorting runs into cells of one game and one variant, and flagging what must not be averaged."""
+"""Sorts runs into cells of one game and one variant, and flags what must not be averaged."""
 
 import math
 import re
@@ -83,19 +83,19 @@ def _load(run: StoredRun) -> Result:
     finished, path = run.state == "finished", run.folder.episodes
     if not (finished or path.exists()):
         return Result(run, run.settings)
-    games = read_episodes(path, still_written=not finished)
-    if finished and len(games) != run.summary.get("games", len(games)):
+    episodes = read_episodes(path, still_written=not finished)
+    if finished and len(episodes) != run.summary.get("games", len(episodes)):
         raise DamagedFileError(
-            f"{path} has {len(games)} games, and the run logged {run.summary['games']}. "
+            f"{path} has {len(episodes)} episodes, and the run logged {run.summary['games']}. "
             "Restore the file."
         )
-    return Result(run, run.settings, games)
+    return Result(run, run.settings, episodes)
 
 
 def _fill(cell: Cell, results: list[Result]) -> Iterator[Flag]:
-    """Count each seed once, if it ran to the end of the cell's most common budget."""
+    """Counts each seed once, if it ran to the end of the cell's most common budget."""
     finished = [result for result in results if result.run.state == "finished"]
-    # Where the clock cut only some seeds off, the others are the whole ones.
+    # If the time limit stopped only some seeds, those that reached total_steps set the budget.
     reached = {result.budget.steps for result in finished}
     finished = [
         r
@@ -171,5 +171,5 @@ def _mixtures(study: Study) -> Iterator[Flag]:
 
 
 def _natural(name: str) -> list[str | int]:
-    """So that n_step=3 comes before n_step=10."""
+    """Returns a sort key that puts n_step=3 before n_step=10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]

@@ -1,4 +1,4 @@
-"""The report's tables, as rows under their headings."""
+"""Builds the report's tables, as rows under their headings."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ SCORES = ("final_evaluation", "best_evaluation", "final_training")
 SCORES_NOTE = (
     "Raw scores, as the mean and standard deviation over seeds. Final evaluation is a run's last. "
     "Best evaluation is the highest of many noisy ones, and so too high. Final training is the "
-    "mean of the games that ended in a run's last tenth, or of one for each env if that is more."
+    "mean of the episodes that ended in a run's last tenth, or of one per env if that is more."
 )
 
 
@@ -82,7 +82,8 @@ def aggregates_shown(comparison: Comparison) -> Rows:
         return f"{value:.3f}" + ("" if low is None else f" ({low:.3f} to {high:.3f})")
 
     return [["Variant", *AGGREGATES]] + [
-        [variant.name, *map(shown, own.values())] for variant, own in comparison.aggregates.items()
+        [variant.name, *map(shown, estimates.values())]
+        for variant, estimates in comparison.aggregates.items()
     ]
 
 
@@ -107,10 +108,10 @@ def aggregates(study: Study, comparisons: Sequence[Comparison], score: str) -> R
         ]
     ]
     for one in comparisons:
-        for variant, own in one.aggregates.items():
+        for variant, estimates in one.aggregates.items():
             rows += [
-                [variant.name, name, None, *_plain(own[name]), *context(one, variant)]
-                for name in own
+                [variant.name, name, None, *_plain(estimates[name]), *context(one, variant)]
+                for name in estimates
             ]
         for (first, second), chance in one.improvements.items():
             name = "Probability of improvement"

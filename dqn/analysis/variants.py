@@ -1,4 +1,4 @@
-"""Which runs are seeds of one thing, and a short name for each such variant."""
+"""Groups runs that differ only in game and seed into variants, and names each variant."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from dqn.settings.games import find_game
 from dqn.settings.identity import learning_settings
 
 MOST_KEYS_IN_A_NAME = 5
-LONGEST_EXACT = 9  # letters; longer numbers come from a search, and are rounded in a name
+LONGEST_EXACT = 9  # a number with more characters comes from a search, and is rounded in a name
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Variant:
 
 
 def find_variants(runs: Sequence[Settings]) -> list[Variant]:
-    """Each run's variant. Runs share one if they differ in nothing but the game and the seed."""
+    """Returns each run's variant. Runs share one if they differ only in game and seed."""
     described = [(_protocol(run), _settings(run)) for run in runs]
     keys = [json.dumps(description, sort_keys=True) for description in described]
     first = {key: keys.index(key) for key in dict.fromkeys(keys)}
@@ -49,14 +49,14 @@ def show(value: Any, brief: bool = False) -> str:
 
 
 def _settings(run: Settings) -> dict[str, Any]:
-    own = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
+    settings = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
     if run.warm_start:
-        own["warm_start"] = _source(PurePath(run.warm_start), run.env.id)
-    return own | {"runner.eval_epsilon": run.runner.eval_epsilon}
+        settings["warm_start"] = _source(PurePath(run.warm_start), run.env.id)
+    return settings | {"runner.eval_epsilon": run.runner.eval_epsilon}
 
 
 def _source(path: PurePath, game: str) -> str:
-    """A warm start's, without what lets each game and seed have one of its own."""
+    """Shortens a warm start's path, with placeholders for the run's game and seed."""
     path = path.parent if path.name == LATEST_POLICY else path
     named = "/".join(path.parts[-3 if path.suffix == ".safetensors" else -2 :])
     named = re.sub(r"seed\d+(-[0-9a-f]{8})?", "seedN", named)
@@ -64,7 +64,7 @@ def _source(path: PurePath, game: str) -> str:
 
 
 def _protocol(run: Settings) -> str:
-    """The rules of play. What the agent is shown of the screen is its own affair."""
+    """Describes the rules of play. The crop is left out, as it belongs to the agent."""
     rules = describe_protocol(run.env, run.preprocessing.model_copy(update={"crop": Crop()}))
     if not run.env.is_atari:
         return rules
@@ -72,7 +72,7 @@ def _protocol(run: Settings) -> str:
 
 
 def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) -> dict[str, str]:
-    """The agent, and then only as much as it takes to tell variants apart."""
+    """Names each variant by its agent, and adds only what tells it from the others."""
     names = {key: choices.get("agent", "agent") for key, (choices, _) in variants.items()}
 
     def clashes() -> list[list[str]]:
@@ -84,7 +84,7 @@ def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) 
     for group in ("experiment", "preprocessing", "buffer", "env"):
         for keys in clashes():
             options = {key: variants[key][0].get(group) for key in keys}
-            if group == "env":  # only these bring settings of their own
+            if group == "env":  # a game sets nothing but its id, so only other envs are named
                 options = {k: None if find_game(o or "pong") else o for k, o in options.items()}
             if len(set(options.values())) > 1:
                 names |= {k: f"{names[k]}, {option}" for k, option in options.items() if option}
@@ -101,7 +101,7 @@ def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) 
 
 
 def _short(key: str, known: Iterable[str]) -> str:
-    """The last part of a key, and the one before if the last alone could be another's."""
+    """Returns a key's last part, or its last two if the last alone is ambiguous."""
     *_, before, last = ["", *key.split(".")]
     shared = sum(other.endswith(f".{last}") for other in known) > 1
     return f"{before}.{last}" if shared and before else last

@@ -1,4 +1,4 @@
-"""`dqn evaluate`."""
+"""`dqn evaluate` scores a run folder or a policy file."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""`dqn export`."""
+"""`dqn export` writes a policy as an ONNX file."""
 
 from collections.abc import Sequence
 

@@ -33,7 +33,7 @@ def flag_value(flags: Sequence[str], *names: str) -> str | None:
 
 
 def flags_first(arguments: Sequence[str], sweeping: bool = False) -> tuple[list[str], list[str]]:
-    """Hydra's flags and the respelled overrides, which Hydra wants side by side."""
+    """Separates Hydra's flags from the respelled overrides, as Hydra refuses them interleaved."""
     flags, overrides = [], []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         is_override = "=" in argument or argument.startswith("~")
@@ -66,10 +66,10 @@ def run_here(
     schema: type[Section],
     arguments: Sequence[str],
 ) -> None:
-    """`run_app` in this process. Hydra would list all the overrides above a job's own message."""
+    """Calls `run_app` and raises the job's error itself, without Hydra's list of overrides."""
     failures: list[Exception] = []
 
-    def holding(config: DictConfig) -> Any:
+    def catching_job(config: DictConfig) -> Any:
         try:
             return job(config)
         except (DqnError, OSError) as error:
@@ -80,7 +80,7 @@ def run_here(
             failures.append(DqnError(f"Your code failed: {explain(error)}."))
             failures[0].__cause__ = error
 
-    run_app(holding, config_name, schema, arguments)
+    run_app(catching_job, config_name, schema, arguments)
     if failures:
         raise failures[0]
 
@@ -91,7 +91,7 @@ def run_command(
     action: Callable[[SectionT], object],
     arguments: Sequence[str],
 ) -> None:
-    """For a command whose config is its schema and `conf/NAME.yaml`."""
+    """Runs a command whose config consists of its schema and `conf/NAME.yaml`."""
     refuse_flags(arguments, schema, HYDRAS_FLAGS)
     flags, overrides = flags_first(arguments, sweeping=bool(MULTIRUN_FLAGS & set(arguments)))
     run_here(

@@ -1,4 +1,4 @@
-"""`dqn inspect`. Its own keys are read here, as training has a `checkpoint` section already."""
+"""`dqn inspect` parses its keys without Hydra, because training also has a `checkpoint` key."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`dqn report`."""
+"""`dqn report` turns runs into figures, tables and one page."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""`dqn status`."""
+"""`dqn status` shows how each run in a folder stands."""
 
 from collections.abc import Sequence
 

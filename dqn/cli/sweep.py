@@ -89,7 +89,7 @@ def job(config: DictConfig, sweep: Sweep, swept: Sequence[str]) -> float | None:
 
 
 def _search_space(grid: Grid, overrides: Sequence[str]) -> dict[str, str]:
-    """The range of each searched key, as it was written but for spaces."""
+    """Returns the range of each searched key as it was written, without spaces."""
     params = [f"{key}={value}" for key, value in (grid.sweeper.get("params") or {}).items()]
     pairs = [text.lstrip("+").partition("=")[::2] for text in (*params, *overrides)]
     return {key: value.replace(" ", "") for key, value in pairs if key in grid.swept}
@@ -119,7 +119,7 @@ def _check(grid: Grid, engine: Engine) -> None:
 
 
 def _connect_to_ray(grid: Grid, cleanup: ExitStack) -> None:
-    """Connect before our signal handlers are set, because Ray replaces SIGTERM's as it starts."""
+    """Connects before our signal handlers are set, because Ray replaces SIGTERM's as it starts."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # Ray would merge the jobs' similar lines
     import ray

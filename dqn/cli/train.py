@@ -1,4 +1,4 @@
-"""`dqn train`."""
+"""`dqn train` trains an agent, resumes a run or starts a sweep."""
 
 import signal
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Hydra: the config groups, what people type, and the way from there to settings."""
+"""This package turns config files and command-line overrides into settings, through Hydra."""

@@ -1,4 +1,4 @@
-"""What a multirun's overrides stand for, worked out before Hydra launches anything."""
+"""Expands a multirun's overrides into its jobs, before Hydra launches anything."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import GROUPS, compose_train, own_hydra
+from dqn.config.groups import GROUPS, compose_train, isolated_hydra
 from dqn.config.load import to_settings
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
@@ -29,7 +29,7 @@ IN_EVERY_FOLDER_NAME = ("env", "env.id", "agent", "seed", "name", "run_dir", "re
 
 @dataclass(frozen=True)
 class Source:
-    """Where configs come from, besides the package's own."""
+    """Names the user's config folder and the primary config."""
 
     config_dir: str | None = None
     config_name: str = "train"
@@ -40,9 +40,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Grid:
-    jobs: list[Settings]  # in a search, one that stands for its trials
+    jobs: list[Settings]  # a search has one, which stands for all its trials
     swept: tuple[str, ...]
-    trials: int | None  # of a search
+    trials: int | None  # None unless this is a search
     launcher: dict[str, Any]  # Hydra's settings
     sweeper: dict[str, Any]
 
@@ -50,14 +50,14 @@ class Grid:
 def expand(overrides: Sequence[str], source: Source) -> Grid:
     """Raises `ConfigError` for the first job whose settings are wrong."""
     try:
-        with own_hydra():
+        with isolated_hydra():
             return _expand([o for o in overrides if not o.startswith("hydra.mode=")], source)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise translate(error, Settings) from None
 
 
 def labelled(settings: Settings, overrides: Sequence[str], swept: Sequence[str]) -> Settings:
-    """With the values that tell this job from the others, for its folder's name."""
+    """Adds the values that tell this job from the others, which go into its folder's name."""
     pairs = [text.lstrip("+").partition("=")[::2] for text in overrides]
     parts = [
         f"{key.rpartition('.')[2]}_{_short(value)}"
@@ -80,9 +80,9 @@ def _expand(overrides: list[str], source: Source) -> Grid:
     trials = None
     if not sweeper["_target_"].endswith("BasicSweeper"):
         trials = sweeper.get("n_trials", 1)
-        if lucky := {"env", "seed"} & set(swept):
+        if unsearchable := {"env", "seed"} & set(swept):
             raise ConfigError(
-                f"A search would pick whichever {lucky.pop()} scores highest. Give it one."
+                f"A search would pick whichever {unsearchable.pop()} scores highest. Give it one."
             )
         if idle := [key for key in swept if key not in GROUPS and not decides_learning(key)]:
             raise ConfigError(
@@ -106,9 +106,9 @@ def _expand(overrides: list[str], source: Source) -> Grid:
 
 
 def _axes(overrides: Sequence[str], source: Source) -> dict[str, list[str]]:
-    """Each key's overrides, one for each value. An interval has none."""
+    """Returns each key's overrides, one per value. An interval has none."""
     axes: dict[str, list[str]] = {}
-    with own_hydra():
+    with isolated_hydra():
         loader = GlobalHydra.instance().config_loader()
         if source.config_dir:  # for globs
             loader.get_search_path().append("command-line", f"file://{source.config_dir}")
@@ -142,7 +142,7 @@ def _plain(node: DictConfig) -> dict[str, Any]:
 
 
 def _short(value: str) -> str:
-    """A search's long numbers are cut, and a path is its last part."""
+    """Rounds a search's long numbers, and cuts a path to its last part."""
     is_long_number = re.fullmatch(r"\d*\.\d{8,}(e-\d+)?", value)
     if is_long_number:
         return np.format_float_positional(float(value), 4, fractional=False, trim="-")

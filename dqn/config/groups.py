@@ -42,13 +42,13 @@ _HYDRAS_LOAD_FILE = ConfigRepository.load_config
 
 
 def register() -> None:
-    """Set Hydra up for this package, for as long as the process lives. For the commands alone."""
+    """Sets Hydra up for this package for the life of the process. Only the commands call this."""
     _register(ExitStack())
 
 
 @contextmanager
-def own_hydra() -> Iterator[None]:
-    """Hydra on this package's configs. Afterwards, the caller's Hydra is as it was."""
+def isolated_hydra() -> Iterator[None]:
+    """Initialises Hydra on this package's configs, and restores the caller's Hydra afterwards."""
     Plugins.instance()  # the first call stores the launchers' configs, which must stay
     with ExitStack() as restore:
         registries: list[dict[Any, Any]] = [Singleton._instances, BaseContainer._resolvers]
@@ -80,7 +80,7 @@ def _register(restore: ExitStack) -> None:
 def _stored_nodes() -> dict[str, Any]:
     store = copy.copy(ConfigStore.instance())
     store.repo = {}
-    # Plain nodes, typed afterwards by the schema: Hydra's own int fields refuse `1e6`.
+    # The nodes are untyped, because Hydra's int fields refuse `1e6`. The schema types them later.
     for name, schema in SCHEMAS.items():
         store.store(f"{name}_schema", schema().model_dump(mode="json", exclude={"choices"}))
     for game in single_player_games():
@@ -126,21 +126,23 @@ RESOLVERS: dict[str, Callable[..., Any]] = {
 def compose_train(
     overrides: Sequence[str], config_dir: str | None = None, config_name: str = "train"
 ) -> DictConfig:
-    """The training config with its `hydra` node. `config_dir` holds the user's own options."""
+    """Composes the training config with its `hydra` node. `config_dir` adds the user's files."""
     search = (
         [f"hydra.searchpath=[{quote(f'file://{Path(config_dir).absolute()}')}]"]
         if config_dir
         else []
     )
-    with own_hydra():
+    with isolated_hydra():
         return compose(config_name, [*overrides, *search], return_hydra_config=True)
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
-    ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    return cast(dict[str, Any], OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+    without_hydra = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    return cast(
+        dict[str, Any], OmegaConf.to_container(without_hydra, resolve=True, throw_on_missing=True)
+    )
 
 
 def quote(text: str) -> str:
-    """As one string in Hydra's override grammar."""
+    """Quotes `text` as one string in Hydra's override grammar."""
     return QuotedString(text, Quote.single).with_quotes()

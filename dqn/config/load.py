@@ -1,4 +1,4 @@
-"""From a composed config to `Settings`."""
+"""Turns a composed config into `Settings`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import CONF_DIR, GROUPS, compose_train, own_hydra, plain
+from dqn.config.groups import CONF_DIR, GROUPS, compose_train, isolated_hydra, plain
 from dqn.config.messages import translate
 from dqn.config.spelling import refuse_flags, respell
 from dqn.errors import ConfigError
@@ -21,10 +21,10 @@ from dqn.settings.validation import parse
 
 
 def load_settings(overrides: Sequence[str] = (), config_dir: str | None = None) -> Settings:
-    """The settings that `python train.py OVERRIDES` would run with."""
+    """Returns the settings that `python train.py OVERRIDES` would run with."""
     refuse_flags(overrides, Settings, known=())
     try:
-        with own_hydra():
+        with isolated_hydra():
             config = compose_train([respell(override) for override in overrides], config_dir)
             return to_settings(config, config.hydra)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
@@ -59,7 +59,7 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
 
 
 def _names(override: Override) -> list[str]:
-    """A dictionary stands for its entries alone, as if each were spelt with dots."""
+    """Returns the keys that an override sets. A dictionary sets only the entries that it has."""
     if isinstance(value := override.value(), dict):
         entries = flatten(value, f"{override.key_or_group}.")
         return [key for key, entry in entries.items() if entry != {}]
@@ -67,7 +67,7 @@ def _names(override: Override) -> list[str]:
 
 
 def _keys_in_users_files(hydra: Any) -> Iterator[str]:
-    """A file may hold its group's keys or the whole config's, so each is given in both forms."""
+    """Yields each key with and without its group's prefix, as a file may use either form."""
     folders = {Path(s.path) for s in hydra.runtime.config_sources if s.schema == "file"}
     for folder in folders - {CONF_DIR}:
         for group, option in [("", hydra.job.config_name), *hydra.runtime.choices.items()]:

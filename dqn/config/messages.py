@@ -1,4 +1,4 @@
-"""Hydra's errors, said in terms of this trainer's keys and options."""
+"""Rewords Hydra's errors in terms of this trainer's keys and options."""
 
 import re
 

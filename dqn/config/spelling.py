@@ -19,7 +19,7 @@ LARGE_COUNTS = ("_steps", "_step", "_updates", "capacity", "episode_frames")
 
 
 def refuse_flags(arguments: Sequence[str], schema: type[Section], known: Sequence[str]) -> None:
-    """Answer `--env breakout --lr=1e-4`, as other tools are called, with our spelling of it all."""
+    """Refuses flags such as `--env breakout --lr=1e-4`, and shows the key=value spelling."""
     words, respelt, meant = list(arguments), [], []
     while words:
         word = words.pop(0)

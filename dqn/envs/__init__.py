@@ -1,4 +1,4 @@
-"""Games, their preprocessing, and stepping many at once. Nothing here imports torch."""
+"""This package makes envs, preprocesses their frames and steps many at once, without torch."""
 
 from dqn.envs.make import describe_env, make_game
 from dqn.envs.vector import VectorEnv

@@ -1,4 +1,4 @@
-"""One Atari game under a protocol, on the bare emulator so that nothing else skips frames."""
+"""Runs one Atari game under a protocol. It uses the bare emulator, so no wrapper skips frames."""
 
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
@@ -49,7 +49,7 @@ class AtariGame:
             if not self.ale.game_over():
                 return GameStep(self._shrink(self._screen), reward)
         raise EnvError(
-            "The game keeps ending before its first step. Lower preprocessing.noop_min_frames, "
+            "Episodes keep ending before their first step. Lower preprocessing.noop_min_frames, "
             "or raise preprocessing.max_episode_frames."
         )
 
@@ -67,7 +67,7 @@ class AtariGame:
     def _hold(
         self, action: Action, frames: int, pool: bool, footage: list[Array] | None = None
     ) -> float:
-        """Play `action` for `frames` frames or to the game's end, and grab the last screen."""
+        """Repeats `action` for `frames` frames or to the episode's end, then grabs the screen."""
         ale, reward, pooling = self.ale, 0.0, False
         for remaining in reversed(range(frames)):
             if ale.game_over():
@@ -84,7 +84,7 @@ class AtariGame:
         return reward
 
     def bookmark(self) -> State:
-        # Only a clone taken before a reset restores exactly: one from mid-game loses the sticky
+        # Only a clone taken before a reset restores exactly. One from mid-episode loses the sticky
         # action and the screen, and some games diverge from it even without sticky actions.
         emulator = self.ale.cloneState(include_rng=True).serialize()
         return {"emulator": np.frombuffer(emulator, np.uint8), "rng": self._rng.bit_generator.state}

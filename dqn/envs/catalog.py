@@ -1,8 +1,8 @@
-"""The benchmark suites of Atari games."""
+"""Lists the benchmark suites of Atari games."""
 
 from dqn.envs.human_scores import reference_scores
 
-# The games of the Atari 100k benchmark (Kaiser et al., 2020).
+# These are the games of the Atari 100k benchmark (Kaiser et al., 2020).
 ATARI_26 = """alien amidar assault asterix bank_heist battle_zone boxing breakout chopper_command
 crazy_climber demon_attack freeway frostbite gopher hero jamesbond kangaroo krull kung_fu_master
 ms_pacman pong private_eye qbert road_runner seaquest up_n_down"""

@@ -1,4 +1,4 @@
-"""What the trainer needs from one game."""
+"""Defines what the trainer needs from one game."""
 
 from typing import NamedTuple, Protocol
 
@@ -17,15 +17,15 @@ class Game(Protocol):
     spec: EnvSpec
     frames_per_second: float
     footage: list[Array] | None  # if set, each step adds the RGB screens that it showed
-    screen: Array | None  # what the latest frame was cropped and resized from, if from a picture
+    screen: Array | None  # the latest frame before its crop and resize; None for vectors
 
     def reset(self) -> GameStep:
-        """Start an episode. The reward is what was scored before the first frame."""
+        """Starts an episode. The reward is what was scored before the first frame."""
 
     def step(self, action: int) -> GameStep: ...
 
     def bookmark(self) -> State:
-        """Taken just before a `reset`: all that is needed to have that same episode again."""
+        """Returns the state that makes the next `reset` start the same episode again."""
 
     def restore(self, bookmark: State) -> None: ...
 

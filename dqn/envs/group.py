@@ -1,4 +1,4 @@
-"""A share of the envs, stepped in this process. A worker process serves one of these."""
+"""Steps a group of envs in this process. Each worker process serves one group."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Any Gymnasium env with discrete actions. Images are preprocessed; all else becomes a vector."""
+"""Adapts a Gymnasium env with discrete actions. An observation becomes a frame or a vector."""
 
 from typing import Any
 
@@ -66,7 +66,7 @@ class GymGame:
 
     def _frame(self, observation: Any) -> Array:
         if self._shrink is None:
-            with np.errstate(over="ignore"):  # too large for float32 is infinite, and guarded
+            with np.errstate(over="ignore"):  # an overflow gives inf, which the guards catch
                 return np.array(spaces.flatten(self._space, observation), np.float32)
         if self._settings.grayscale and observation.shape[2:] == (3,):
             observation = cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY)

@@ -1,4 +1,4 @@
-"""From settings to a game."""
+"""Makes a game from its settings."""
 
 from contextlib import closing
 
@@ -10,8 +10,10 @@ from dqn.types import EnvSpec
 
 
 def make_game(env: EnvSettings, preprocessing: Preprocessing, seed: int) -> Game:
-    rom = env.rom
-    return AtariGame(rom, preprocessing, seed) if rom else GymGame(env, preprocessing, seed)
+    if env.is_atari:
+        assert env.rom
+        return AtariGame(env.rom, preprocessing, seed)
+    return GymGame(env, preprocessing, seed)
 
 
 def describe_env(env: EnvSettings, preprocessing: Preprocessing) -> EnvSpec:

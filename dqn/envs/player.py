@@ -1,4 +1,4 @@
-"""One game played without end: resets, raw scores, guards on its output, and exact restoring."""
+"""Plays episode after episode in one env. It keeps scores, checks outputs and can be restored."""
 
 import zlib
 from array import array
@@ -64,7 +64,7 @@ class Player:
 
     def _play(self, action: int) -> tuple[GameStep, bool]:
         outcome = self.game.step(action)
-        # Also catches NaN, and keeps an episode's total, a float64, far from overflowing.
+        # This also catches NaN, and keeps an episode's float64 total far from overflowing.
         bad_reward = not abs(outcome.reward) <= LARGEST_REWARD
         if bad_reward:
             outcome = outcome._replace(reward=0.0)
@@ -82,7 +82,7 @@ class Player:
         }
 
     def load_state_dict(self, state: State) -> Array | None:
-        """Play the saved episode again. If it goes differently, return a new one's first frame."""
+        """Replays the saved episode. If it differs, starts a new one and returns its frame."""
         self.game.restore(state["bookmark"])
         self.reset()
         for action in state["actions"].tolist():

@@ -1,4 +1,4 @@
-"""The rules that a score was made under, in words."""
+"""Describes in words the rules that a score was made under."""
 
 from dqn.settings import Crop, EnvSettings, Preprocessing
 

@@ -1,4 +1,4 @@
-"""From a screen to a frame: crop, then resize."""
+"""Turns a screen into a frame by cropping it and then resizing it."""
 
 import math
 
@@ -18,7 +18,7 @@ INTERPOLATIONS = {
 
 class ScreenShrinker:
     def __init__(self, height: int, width: int, settings: Preprocessing) -> None:
-        cv2.setNumThreads(0)  # frames are too small to gain from threads, which take others' cores
+        cv2.setNumThreads(0)  # frames are too small to gain from threads
         crop = settings.crop
         self._rows = _span(crop.top, crop.bottom, height, "top", "bottom")
         self._columns = _span(crop.left, crop.right, width, "left", "right")
@@ -29,7 +29,7 @@ class ScreenShrinker:
         self._latest: tuple[Array, Array] | None = None
 
     def __call__(self, screen: Array) -> Array:
-        """(height, width) or (height, width, 3) in, a new (channels, size, size) array out."""
+        """Turns (height, width) or (height, width, 3) into a new (channels, size, size) array."""
         crop = screen[self._rows, self._columns]
         frame = self._update(crop) if self._bands > 1 else self._resize(crop, self._settings.size)
         return (frame[None] if frame.ndim == 2 else frame.transpose(2, 0, 1)).copy()
@@ -39,7 +39,7 @@ class ScreenShrinker:
         return cv2.resize(picture, (self._settings.size, rows), interpolation=interpolation)
 
     def _update(self, crop: Array) -> Array:
-        """Most of a screen stays as it was, so resize only the bands of rows that changed."""
+        """Resizes only the bands of rows that changed, as most of a screen stays the same."""
         bands, size = crop.copy().reshape(self._bands, -1), self._settings.size
         if self._latest is None:
             frame = self._resize(crop, size)
@@ -65,11 +65,11 @@ class ScreenShrinker:
 
 
 def _count_bands(height: int, width: int, settings: Preprocessing) -> int:
-    """Into how many equal bands the rows can be split without changing a pixel of the frame."""
+    """Counts the equal bands of rows that can be resized apart without changing a pixel."""
     if settings.interpolation != "area" or min(height, width) < settings.size:
         return 1  # these interpolate across a band's edge
     bands = math.gcd(height, settings.size)
-    # Only a whole or half number of rows for each frame row has weights free of rounding.
+    # The weights are exact only if a frame row covers a whole or half number of screen rows.
     return bands if settings.size // bands <= 2 else 1
 
 

@@ -1,4 +1,4 @@
-"""N envs in lockstep, with their frame stacks. The worker count changes no result."""
+"""Steps N envs in lockstep and stacks their frames. The worker count changes no result."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -29,7 +29,7 @@ class VectorEnv:
 
     @property
     def observations(self) -> Array:
-        """(N, *observation_shape), oldest frame first. Later steps leave the array as it is."""
+        """Returns (N, *observation_shape), oldest frame first. Later steps never change it."""
         return self.stacks.reshape(self.num_envs, *self.spec.observation_shape)
 
     def reset(self) -> VectorStep:
@@ -39,7 +39,7 @@ class VectorEnv:
         return step
 
     def send(self, actions: Array, envs: Iterable[int] | None = None) -> None:
-        """Start a step in all envs, or in `envs` alone while the others repeat their frame."""
+        """Starts a step in all envs, or only in `envs` while the others repeat their frame."""
         chosen = range(self.num_envs) if envs is None else envs
         self._send("step", {env: (int(actions[env]),) for env in chosen})
 
@@ -59,7 +59,7 @@ class VectorEnv:
         return {"players": [players[env] for env in range(self.num_envs)], "stacks": self.stacks}
 
     def load_state_dict(self, state: State) -> list[int]:
-        """Restore every env, and return those that had to start a new episode instead."""
+        """Restores every env, and returns those that had to start a new episode instead."""
         self._send("load_state_dict", {env: (p,) for env, p in enumerate(state["players"])})
         first_frames = {env: frame for env, frame in self._receive().items() if frame is not None}
         self.stacks = state["stacks"]

@@ -1,4 +1,4 @@
-"""A `Group` in a process of its own.
+"""Runs a `Group` in a separate process.
 
 The worker is a plain subprocess on a socket pair. It imports neither torch nor the user's main
 module, can be started from a daemonic process, and leaves no shared memory to clean up.
@@ -33,7 +33,7 @@ class WorkerGroup:
             "OPENBLAS_NUM_THREADS": "1",
         }
         program = f"from {__name__} import serve; serve({theirs.fileno()})"
-        # A child inherits the mask, so it is deaf to these from its first instruction.
+        # A child inherits the mask, so these signals are blocked from its first instruction.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, TRAINER_SIGNALS)
         try:
             self._process = subprocess.Popen(
@@ -101,6 +101,6 @@ def serve(descriptor: int) -> None:
 
 
 def _exit_with_parent() -> None:
-    """Standard input closes however the parent ends, also while an env is stuck in a step."""
+    """Exits when standard input closes, which it does however the parent ends."""
     os.read(0, 1)
     os._exit(0)

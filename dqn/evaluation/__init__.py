@@ -1,4 +1,4 @@
-"""Using a trained policy: scoring it on whole episodes, filming it and exporting it."""
+"""This package scores a trained policy on whole episodes, films it and exports it."""
 
 from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
 

@@ -1,4 +1,4 @@
-"""Scoring a stored policy: the table on the screen, `evaluation.json`, and films."""
+"""`dqn evaluate` scores a stored policy, and writes `evaluation.json` and any films."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ BOOTSTRAP_SAMPLES = 5_000
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
-    """Play the games, print the table, write `evaluation.json`, and return its content."""
+    """Plays the episodes, prints the table, writes `evaluation.json` and returns its content."""
     if settings.checkpoint is None:
         raise ConfigError("Say what to evaluate: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
     filming = settings.video or settings.gif
@@ -67,16 +67,16 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
         faults += int(step.bad_reward.sum() + step.bad_observation.sum())
         if line.due:
             line.show(
-                finished / settings.episodes, f"{finished}/{settings.episodes} games", "playing"
+                finished / settings.episodes, f"{finished}/{settings.episodes} episodes", "playing"
             )
 
     network = policy.build().to(device)
     filmed = min(settings.video_episodes, settings.episodes) if filming else 0
-    actions: dict[int, list[int]] = {game: [] for game in range(filmed)}
+    actions: dict[int, list[int]] = {index: [] for index in range(filmed)}
     with StatusLine() as line:
-        games = evaluator.play(network, settings.episodes, settings.seed, on_step, actions)
+        episodes = evaluator.play(network, settings.episodes, settings.seed, on_step, actions)
 
-    scores, mean = [game.score for game in games], mean_score(games)
+    scores, mean = [episode.score for episode in episodes], mean_score(episodes)
     result = {
         "format_version": EVALUATION_VERSION,
         "game": policy.env.id,
@@ -84,27 +84,27 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
         "policy_steps": policy.steps,
         "seed": settings.seed,
         "scores": scores,
-        "lengths": [game.length for game in games],
+        "lengths": [episode.length for episode in episodes],
         "mean": mean,
         "mean_interval": mean_interval(scores),
         "human_normalized": human_normalized(policy.env.id, mean),
-        "capped_episodes": sum(game.truncated for game in games),
-        "distinct_episodes": len({game.digest for game in games}),
+        "capped_episodes": sum(episode.truncated for episode in episodes),
+        "distinct_episodes": len({episode.digest for episode in episodes}),
         "non_finite_values": faults,
         "protocol": evaluator.protocol.model_dump(mode="json") | {"epsilon": settings.epsilon},
     }
-    _print(games, result)
+    _print(episodes, result)
     write_json(RunFolder(output).evaluation, result)
     say(f"Wrote {RunFolder(output).evaluation}")
-    for game, taken in actions.items():  # only now, so that no failure here can lose a score
+    for index, taken in actions.items():  # films come last, so that a failure loses no score
         panel = network if settings.panel else None
-        film = Film(evaluator, game_seed(settings.seed, game), taken, games[game], panel)
-        _write_films(film, output / f"game-{game + 1}", settings)
+        film = Film(evaluator, game_seed(settings.seed, index), taken, episodes[index], panel)
+        _write_films(film, output / f"game-{index + 1}", settings)
     return result
 
 
 def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% percentile-bootstrap interval of the mean. One game gives none."""
+    """Returns the mean's 95% percentile-bootstrap interval, or None for a single episode."""
     if len(scores) < 2:
         return None
     rng, values = np.random.default_rng(0), np.array(scores)
@@ -135,13 +135,13 @@ def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
         raise DqnError(f"The scores are saved, but filming failed. {explain(error)}") from error
 
 
-def _print(games: list[Episode], result: dict[str, Any]) -> None:
+def _print(episodes: list[Episode], result: dict[str, Any]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
-    for heading in ("Game", "Score", "Steps", "Capped"):
+    for heading in ("Episode", "Score", "Steps", "Capped"):
         table.add_column(heading, justify="right")
-    for number, game in enumerate(games, 1):
+    for number, episode in enumerate(episodes, 1):
         table.add_row(
-            str(number), f"{game.score:,.10g}", f"{game.length:,}", "yes" * game.truncated
+            str(number), f"{episode.score:,.10g}", f"{episode.length:,}", "yes" * episode.truncated
         )
     Console().print(table)
 
@@ -150,7 +150,7 @@ def _print(games: list[Episode], result: dict[str, Any]) -> None:
     say(f"Mean score        {result['mean']:,.2f}{spread}")
     share = "no human score for this game" if normalized is None else f"{normalized:.1%}"
     say(f"Human-normalised  {share}")
-    say(f"Capped games      {result['capped_episodes']} of {len(games)}")
-    say(f"Distinct games    {result['distinct_episodes']} of {len(games)}")
+    say(f"Capped episodes   {result['capped_episodes']} of {len(episodes)}")
+    say(f"Distinct episodes {result['distinct_episodes']} of {len(episodes)}")
     if faults := result["non_finite_values"]:
         say(f"Warning: the env gave {faults} non-finite rewards or observations.")

@@ -1,4 +1,4 @@
-"""Playing whole games with a fixed policy."""
+"""Plays whole episodes with a fixed policy."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from dqn.support.devices import torch_threads
 from dqn.support.hardware import usable_cores
 from dqn.types import EnvSpec, Episode, VectorStep
 
-# Fixed, so that the network sees the same batches on any machine and with any worker count.
-GAMES_AT_ONCE = 32
-MAX_ABANDONED_GAMES = 10
+# This is fixed, so that the network sees the same batches with any number of cores or workers.
+EPISODES_AT_ONCE = 32
+MAX_ABANDONED_EPISODES = 10
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Game i follows from the seed and i alone, and every game is played to its end."""
+    """Episode i depends only on the seed and on i, and every episode is played to its end."""
 
     env: EnvSettings
     preprocessing: Preprocessing
@@ -44,15 +44,15 @@ class Evaluator:
         on_step: Callable[[VectorStep], None] = lambda step: None,
         actions: Mapping[int, list[int]] | None = None,
     ) -> list[Episode]:
-        """The games that are keys of `actions` add theirs to it, so that they can be filmed."""
-        games: list[Episode] = []
+        """Plays the episodes. If `actions` has the key i, episode i logs its actions there."""
+        played: list[Episode] = []
         with torch_threads(1):  # leaves the cores to the emulators
-            for first in range(0, episodes, GAMES_AT_ONCE):
-                indices = range(first, min(episodes, first + GAMES_AT_ONCE))
+            for first in range(0, episodes, EPISODES_AT_ONCE):
+                indices = range(first, min(episodes, first + EPISODES_AT_ONCE))
                 seeds = [game_seed(seed, index) for index in indices]
                 logs = {i - first: log for i, log in (actions or {}).items() if i in indices}
-                games += self._play_together(network, seeds, on_step, logs)
-        return games
+                played += self._play_together(network, seeds, on_step, logs)
+        return played
 
     def _play_together(
         self,
@@ -61,7 +61,7 @@ class Evaluator:
         on_step: Callable[[VectorStep], None],
         logs: Mapping[int, list[int]],
     ) -> list[Episode]:
-        coins = [np.random.default_rng(derive_seed(seed, Stream.EXPLORATION)) for seed in seeds]
+        rngs = [np.random.default_rng(derive_seed(seed, Stream.EXPLORATION)) for seed in seeds]
         finished: dict[int, Episode] = {}
         abandoned = np.zeros(len(seeds), int)
         greedy = np.zeros(len(seeds), np.int64)
@@ -69,38 +69,39 @@ class Evaluator:
         with VectorEnv(make, self.spec, seeds, self._worker_count(len(seeds))) as envs:
             envs.reset()
             seen = None
-            while playing := [game for game in range(len(seeds)) if game not in finished]:
+            while playing := [index for index in range(len(seeds)) if index not in finished]:
                 observations = envs.observations
-                # A stuck game shows one screen for thousands of steps, and needs no new answer.
-                changed = [g for g in playing if seen is None or (observations[g] != seen[g]).any()]
+                # A stuck episode repeats one screen for thousands of steps, so reuse its action.
+                changed = [i for i in playing if seen is None or (observations[i] != seen[i]).any()]
                 if changed:
                     greedy[changed] = network.greedy_actions(observations[changed])
                 seen, actions = observations, greedy.copy()
-                for game in playing:
-                    if coins[game].random() < self.epsilon:
-                        actions[game] = coins[game].integers(self.spec.num_actions)
-                    if game in logs:
-                        logs[game].append(int(actions[game]))
+                for index in playing:
+                    if rngs[index].random() < self.epsilon:
+                        actions[index] = rngs[index].integers(self.spec.num_actions)
+                    if index in logs:
+                        logs[index].append(int(actions[index]))
                 envs.send(actions, playing)
                 step = envs.receive()
                 finished |= {episode.env: episode for episode in step.episodes}
                 abandoned += step.bad_observation
-                if abandoned.max() >= MAX_ABANDONED_GAMES:
+                if abandoned.max() >= MAX_ABANDONED_EPISODES:
                     raise EnvError(
-                        f"Evaluation abandoned a game {MAX_ABANDONED_GAMES} times, because "
+                        f"Evaluation abandoned an episode {MAX_ABANDONED_EPISODES} times, because "
                         f"{self.env.id} gave non-finite observations. Mend the env."
                     )
                 on_step(step)
-        return [finished[game] for game in range(len(seeds))]
+        return [finished[index] for index in range(len(seeds))]
 
-    def _worker_count(self, games: int) -> int:
+    def _worker_count(self, episodes: int) -> int:
         if self.workers != "auto":
             return self.workers
-        count = min(games, usable_cores())
+        count = min(episodes, usable_cores())
         return count if count > 1 and self.env.is_atari else 0
 
 
 def game_seed(seed: int, game: int) -> int:
+    """Returns the seed of an evaluation's episode number `game`."""
     return derive_seed(seed, Stream.EVALUATION, game)
 
 

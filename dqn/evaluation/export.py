@@ -1,4 +1,4 @@
-"""A policy as one ONNX file, which is checked against PyTorch before it appears."""
+"""Exports a policy as one ONNX file, which is checked against PyTorch before it is written."""
 
 import json
 import logging
@@ -37,7 +37,7 @@ def export(checkpoint: str, output: str | None = None, trust: bool = False) -> P
     path = user_path(output) if output else source.with_suffix(".onnx")
     if path.is_dir() or not path.suffix:
         path /= source.with_suffix(".onnx").name
-    if path.suffix.lower() != ".onnx":  # which also keeps it from replacing the policy
+    if path.suffix.lower() != ".onnx":  # this also keeps it from replacing the policy
         raise ConfigError(f"output={output} should end in .onnx, or be a folder.")
     policy = open_policy(source, trust)
     with torch_threads(1):
@@ -58,7 +58,7 @@ def export(checkpoint: str, output: str | None = None, trust: bool = False) -> P
 
 
 def metadata(policy: Policy) -> dict[str, str]:
-    """Each value is JSON, apart from the game's id."""
+    """Returns the ONNX file's metadata. Each value is JSON, apart from the game's id."""
     names, is_atari = policy.spec.action_names, policy.env.is_atari
     values = {
         "format_version": EXPORT_VERSION,
@@ -83,7 +83,7 @@ class _Greedy(nn.Module):
 
 
 class _SlicedMaxPool(nn.Module):
-    """`AdaptiveMaxPool2d`, which ONNX lacks."""
+    """Replaces `AdaptiveMaxPool2d`, which ONNX lacks."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -104,7 +104,7 @@ def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
             parametrize.remove_parametrizations(module, "weight")
         if isinstance(module, nn.AdaptiveMaxPool2d) and isinstance(module.output_size, int):
             network.set_submodule(name, _SlicedMaxPool(module.output_size))
-    logging.disable(logging.WARNING)  # the exporter's notes on itself
+    logging.disable(logging.WARNING)  # the exporter logs warnings about its internals
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
@@ -136,7 +136,7 @@ def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
         *graph.input,
         *graph.output,
     ):
-        del part.metadata_props[:]  # stack traces, with paths of this machine
+        del part.metadata_props[:]  # these hold stack traces with local paths
     onnx.helper.set_model_props(model, metadata(policy))
     return model
 

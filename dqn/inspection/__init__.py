@@ -1,1 +1,1 @@
-"""`dqn inspect`: what the agent sees, as tables, pictures and one page."""
+"""`dqn inspect` lives here. It shows what the agent sees as tables, pictures and one page."""

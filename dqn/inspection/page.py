@@ -1,4 +1,4 @@
-"""Printing a probe, and writing its pictures and its page."""
+"""Prints a probe's tables, and writes its pictures and its page."""
 
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def show_probe(probe: Probe, output: Path) -> None:
 
     settings = probe.settings
     output.mkdir(parents=True, exist_ok=True)
-    (output / "stages.png").unlink(missing_ok=True)  # an env of vectors has none
+    (output / "stages.png").unlink(missing_ok=True)  # vector observations have no stages
     with plotting.style():
         stages = saved("stages", pictures.stages(probe.stages)) if probe.stages else None
         counts = [tables.actions(probe), tables.rewards(probe), tables.ends(probe)]
@@ -48,6 +48,8 @@ def show_probe(probe: Probe, output: Path) -> None:
         verdicts=probe.verdicts,
         sections=sections,
     )
-    shown = [one for _, _, own in sections for one in own] + [tables.checks(probe)]
+    shown = [one for _, _, section_tables in sections for one in section_tables] + [
+        tables.checks(probe)
+    ]
     say("\n\n".join([f"{settings.env.id}. {overview}", *(table(*one) for one in shown)]))
     say(f"\nWrote {output / 'inspect.html'}, with its pictures beside it.")

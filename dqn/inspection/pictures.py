@@ -1,4 +1,4 @@
-"""A probe's pictures. Call these inside `plotting.style`."""
+"""Draws a probe's pictures. Call these functions inside `plotting.style`."""
 
 import textwrap
 from typing import Any
@@ -22,30 +22,30 @@ MOST_SLOTS_SHOWN_WHOLE = 12
 BAR_CELLS = 1_000
 
 
-def stages(own: Stages) -> Figure:
-    marked = np.broadcast_to(np.atleast_3d(own.screen), (*own.kept.shape, 3)).copy()
-    marked[~own.kept] = marked[~own.kept] // 2 + np.array(CUT, np.uint8) // 2
-    marked[own.moving & ~own.kept] = LOST
+def stages(example: Stages) -> Figure:
+    marked = np.broadcast_to(np.atleast_3d(example.screen), (*example.kept.shape, 3)).copy()
+    marked[~example.kept] = marked[~example.kept] // 2 + np.array(CUT, np.uint8) // 2
+    marked[example.moving & ~example.kept] = LOST
     shown = {
-        "raw": own.raw[-1],
-        "pooled" if own.raw[1:] else "not pooled": np.max(own.raw, 0),
-        "grey" if own.screen.ndim == 2 else "colour kept": own.screen,
+        "raw": example.raw[-1],
+        "pooled" if example.raw[1:] else "not pooled": np.max(example.raw, 0),
+        "grey" if example.screen.ndim == 2 else "colour kept": example.screen,
         "cropped": marked,
-        "resized": own.frame,
+        "resized": example.frame,
     }
-    height, width = own.kept.shape
+    height, width = example.kept.shape
     figure = Figure((11, 0.9 + 1.9 * height / width), layout="constrained")
     panels = figure.subplots(1, len(shown))
     for axes, (title, picture) in zip(panels, shown.items(), strict=True):
         _show(axes, picture)
         axes.set(title=title, xlabel=f"{picture.shape[0]} x {picture.shape[1]}")
-    rows = np.flatnonzero(own.kept.any(1))
-    panels[3].set(yticks=rows[[0, -1]], xlabel=textwrap.fill(describe_cut(own.kept), 30))
+    rows = np.flatnonzero(example.kept.any(1))
+    panels[3].set(yticks=rows[[0, -1]], xlabel=textwrap.fill(describe_cut(example.kept), 30))
     return figure
 
 
 def transition(probe: Probe) -> Figure:
-    """The batch's transition in which most places change, so that the order can be seen."""
+    """Draws the transition in which most pixels change, so that the frames' order shows."""
     batch, spec = probe.batch, probe.spec
     frames = batch.states.reshape(len(batch.ids), spec.stack, -1)
     moves = (frames[:, 1:] != frames[:, :-1]).sum(-1)
@@ -53,11 +53,13 @@ def transition(probe: Probe) -> Figure:
     length, count = int(probe.replay.windows[batch.ids[at]]["length"]), min(spec.stack, MOST_FRAMES)
     figure = Figure((max(7, 2.2 * count), 5.2), layout="constrained")
     grid = figure.subplots(2, count, squeeze=False)
-    for row, stack, late in zip(grid, (batch.states, batch.next_states), (0, length), strict=True):
+    for row, stack, offset in zip(
+        grid, (batch.states, batch.next_states), (0, length), strict=True
+    ):
         for back, axes in enumerate(reversed(row)):
             _show_frame(axes, stack[at], spec, back)
-            axes.set_title("t" if late == back else f"t {late - back:+d}")
-        row[0].set_ylabel("next state" if late else "state", fontsize="large")
+            axes.set_title("t" if offset == back else f"t {offset - back:+d}")
+        row[0].set_ylabel("next state" if offset else "state", fontsize="large")
     ending = (
         "terminated"
         if batch.terminated[at]
@@ -148,7 +150,7 @@ def _draw_slots(figure: SubFigure, probe: Probe, drawn: Array) -> None:
 
 
 def _draw_bar(axes: Axes, replay: ReplayBuffer, slots: int, drawn: Array) -> None:
-    """The first `slots` of the ring."""
+    """Draws the first `slots` slots of the ring, shaded by age."""
     cells = np.linspace(0, slots, min(slots, BAR_CELLS), endpoint=False).astype(int)
     newness = np.ma.masked_where(
         cells >= replay.size, (cells - replay.windows.first) % replay.capacity

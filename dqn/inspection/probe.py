@@ -1,4 +1,4 @@
-"""Running the training loop without updates, and keeping what it made."""
+"""Runs the training loop without updates, and keeps the data that it collects."""
 
 import logging
 import math
@@ -24,7 +24,8 @@ from dqn.training.build import build_replay, build_runner, choose_resources
 from dqn.training.checks import Purpose, check_settings, log_cautions
 from dqn.types import Array, Batch, EnvSpec
 
-STEPS_AN_ENV, FEWEST_STEPS, MOST_STEPS = 1_000, 4_000, 16_000  # a random game of Pong takes 900
+STEPS_PER_ENV = 1_000  # a random episode of Pong takes about 900
+FEWEST_STEPS, MOST_STEPS = 4_000, 16_000
 POLICY_EPSILON = 0.05
 POLICY_STEPS, POLICY_ENVS = 2_000, 4
 NEVER = 10**12
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 class Probe:
     settings: Settings
     spec: EnvSpec
-    source: str  # of the replay, in words
+    source: str  # says where the replay came from
     replay: ReplayBuffer
     tally: Tally
     batch: Batch
@@ -46,7 +47,7 @@ class Probe:
 
 
 def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = None) -> Probe:
-    """Under random play, or under the policy of `run` and with its saved replay."""
+    """Plays at random, or, given `run`, plays that run's policy and reads its saved replay."""
     spec = check_settings(settings, Purpose.PLAY)
     log_cautions(settings, spec, of_a_run=False)
     policy = Policy.load(run.latest_policy) if run else None
@@ -54,7 +55,7 @@ def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = Non
     playing = _without_updates(settings, trained=policy is not None)
     envs = playing.runner.num_envs
     steps = steps or (
-        POLICY_STEPS if run else min(max(STEPS_AN_ENV * envs, FEWEST_STEPS), MOST_STEPS)
+        POLICY_STEPS if run else min(max(STEPS_PER_ENV * envs, FEWEST_STEPS), MOST_STEPS)
     )
     stages = watch_stages(settings.env, settings.preprocessing, settings.seed)
 
@@ -102,7 +103,7 @@ def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = Non
 
 
 def _without_updates(settings: Settings, trained: bool) -> Settings:
-    """An endless warm-up, which is random play unless the run was warm-started."""
+    """Makes the warm-up endless. It plays at random, or with the policy if `trained`."""
     epsilon = EpsilonSettings(start=POLICY_EPSILON, end=POLICY_EPSILON, with_noise=True)
     runner = {"warmup_steps": NEVER, "compile": False, "threads": 1}
     if trained:

@@ -1,4 +1,4 @@
-"""A probe's facts, as tables."""
+"""Builds the tables that describe a probe."""
 
 import math
 from collections.abc import Sequence
@@ -26,18 +26,22 @@ def checks(probe: Probe) -> Table:
 
 def stages(probe: Probe) -> Table:
     rows = []
-    if own := probe.stages:
+    if example := probe.stages:
         protocol = probe.settings.preprocessing
         rows = [
-            ["raw", _shape(own.raw[-1]), "the screen"],
-            ["pooled", _shape(own.raw[-1]), "the maximum of two screens" if own.raw[1:] else "off"],
-            ["grey", _shape(own.screen), "luminance" if protocol.grayscale else "off"],
+            ["raw", _shape(example.raw[-1]), "the screen"],
+            [
+                "pooled",
+                _shape(example.raw[-1]),
+                "the maximum of two screens" if example.raw[1:] else "off",
+            ],
+            ["grey", _shape(example.screen), "luminance" if protocol.grayscale else "off"],
             [
                 "cropped",
-                f"{own.kept.any(1).sum()} x {own.kept.any(0).sum()}",
-                describe_cut(own.kept),
+                f"{example.kept.any(1).sum()} x {example.kept.any(0).sum()}",
+                describe_cut(example.kept),
             ],
-            ["resized", _shape(own.frame), protocol.interpolation],
+            ["resized", _shape(example.frame), protocol.interpolation],
         ]
     stacked = f"{probe.spec.stack} frames, oldest first" if probe.spec.stack > 1 else "one frame"
     return Table(
@@ -95,10 +99,10 @@ def memory(probe: Probe) -> Table:
                 name,
                 *(
                     f"{n / 1e6:,.1f} MB"
-                    for n in (own, count * frame, 2 * count * frame * spec.stack)
+                    for n in (used, count * frame, 2 * count * frame * spec.stack)
                 ),
             ]
-            for name, own, count in rows
+            for name, used, count in rows
         ],
         (1, 2, 3),
     )

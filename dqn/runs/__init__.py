@@ -1,1 +1,1 @@
-"""All that reads or writes a run folder: its settings, episodes, checkpoints and policies."""
+"""This package reads and writes run folders: settings, episodes, checkpoints and policies."""

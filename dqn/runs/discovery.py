@@ -1,4 +1,4 @@
-"""Finding run folders, and how each run stands."""
+"""Finds run folders and reads the state of each run."""
 
 import calendar
 import os
@@ -28,7 +28,7 @@ class StoredRun:
     settings: Settings | None  # None if it is unreadable
     summary: dict[str, Any]
     error: str | None
-    edits: Changes = field(default_factory=dict)  # to config.yaml, which `settings` is without
+    edits: Changes = field(default_factory=dict)  # edits to config.yaml that `settings` leaves out
 
     @property
     def steps(self) -> int:
@@ -36,7 +36,7 @@ class StoredRun:
 
 
 def find_runs(given: str | Sequence[str] | None) -> tuple[Path, list[StoredRun]]:
-    """The folder that holds all of `given`, and the runs at any depth in those."""
+    """Returns the common parent of the `given` folders, and the runs at any depth in them."""
     if not given:
         raise ConfigError("Say where the runs are: runs=outputs/NAME.")
     tops = [user_path(text) for text in ([given] if isinstance(given, str) else given)]
@@ -77,7 +77,7 @@ def _run_folders(path: Path, seen: set[Path]) -> Iterator[Path]:
 def _read(path: Path, name: str) -> StoredRun:
     folder = RunFolder(path)
     try:
-        locked = is_locked(path)  # first, or a run that finishes meanwhile would look dead
+        locked = is_locked(path)  # read first, or a run that just finished would look dead
         summary, stored = read_summary(folder.summary), read_settings(folder, verify=False)
     except (DqnError, OSError) as error:
         return StoredRun(folder, name, "unreadable", None, {}, explain(error))

@@ -1,4 +1,4 @@
-"""`episodes.csv`: a row for each episode."""
+"""Writes `episodes.csv`, which has a row for each episode."""
 
 import logging
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dqn.runs.episodes import COLUMNS, HEADER, format_row, read_episodes
-from dqn.support.files import own_file, sync, write_text
+from dqn.support.files import refuse_symlink, sync, write_text
 from dqn.types import Episode, State
 
 logger = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 class EpisodeLog:
     def __init__(self, path: Path) -> None:
-        self._path = own_file(path)
+        self._path = refuse_symlink(path)
         self._rows = 0
         self.evaluation_step: int | None = None  # of the last evaluation that a resume kept
 
@@ -38,9 +38,9 @@ class EpisodeLog:
         return {"rows": self._rows}
 
     def load_state_dict(self, state: State, steps: int, evaluated_steps: int) -> None:
-        """Keep the training episodes up to `steps`, and the evaluations up to `evaluated_steps`.
+        """Keeps the training episodes up to `steps`, and the evaluations up to `evaluated_steps`.
 
-        Rows are told by their step and not by their place, as a spreadsheet may have sorted them.
+        Rows are chosen by step and not by position, as a spreadsheet may have sorted them.
         """
         rows = np.empty(0, COLUMNS)
         if self._path.exists() and self._path.stat().st_size:

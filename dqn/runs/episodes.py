@@ -1,4 +1,4 @@
-"""Reading `episodes.csv`, as training wrote it or as a spreadsheet saved it again."""
+"""Reads `episodes.csv`, as training wrote it or as a spreadsheet saved it again."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from dqn.types import Array
 
 COLUMNS = np.dtype(
     [
-        ("phase", "U6"),  # a letter to spare, so that a longer word is not cut to a valid one
+        ("phase", "U6"),  # one spare character keeps a longer word from being cut to "train"
         ("step", "i8"),
         ("seconds", "f8"),
         ("score", "f8"),
@@ -32,7 +32,7 @@ FIX = "Restore the file, or save it as CSV with every cell in the General format
 
 
 def read_episodes(path: Path, still_written: bool = False) -> Array:
-    """Rows of `COLUMNS`, in the order of play. `still_written` allows for half a last line."""
+    """Returns rows of `COLUMNS` in the order of play. `still_written` drops a torn last line."""
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), "replace")
     if still_written and _is_torn(text):
@@ -55,7 +55,7 @@ def _is_torn(text: str) -> bool:
 
 
 def _as_written(text: str) -> Array | None:
-    """Ten times as fast as `_as_saved`."""
+    """Reads the trainer's exact format, ten times as fast as `_as_saved`, or returns None."""
     if text == HEADER:
         return np.empty(0, COLUMNS)
     if text.startswith(HEADER) and text[len(HEADER) :].strip() and "E+" not in text:
@@ -68,6 +68,7 @@ def _as_written(text: str) -> Array | None:
 
 
 def _as_saved(text: str, path: Path) -> Array:
+    """Reads a file that a spreadsheet saved, with its delimiter and number format."""
     try:
         cells = _cells(text, path)
     except csv.Error as error:
@@ -87,7 +88,7 @@ def _as_saved(text: str, path: Path) -> Array:
 
 
 def _cells(text: str, path: Path) -> dict[int, dict[str, str]]:
-    """The rows that are not blank, by line number."""
+    """Returns the rows that are not blank, by line number."""
     lines = re.split(r"\r\n|\r|\n", text)
     for start, line in enumerate(lines[:MOST_TITLE_LINES]):
         for delimiter in ",;\t|":

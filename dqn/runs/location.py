@@ -1,4 +1,4 @@
-"""Where a run's folder is."""
+"""Works out the path of a run's folder."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ LONGEST_LABEL = 60
 
 
 def locate(settings: Settings) -> RunFolder | None:
-    """The run's folder, which may not exist yet. None if the run has no name so far."""
+    """Returns the run's folder, which may not exist yet, or None if the run has no name yet."""
     if chosen := settings.resume or settings.run_dir:
         return RunFolder(user_path(chosen))
     return None if settings.name is None else folder_under(settings.name, settings)
@@ -32,7 +32,7 @@ def folder_under(name: str, settings: Settings) -> RunFolder:
 
 
 def claim_timestamp_name() -> str:
-    """Make a folder under `outputs/` that no other command has, even one from this second."""
+    """Makes a uniquely named folder under `outputs/` and returns its name."""
     stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
     OUTPUTS.mkdir(exist_ok=True)
     for count in itertools.count(1):

@@ -1,4 +1,4 @@
-"""One process at a time in a run folder."""
+"""Lets only one process at a time run in a run folder."""
 
 import fcntl
 import logging
@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dqn.errors import DqnError
-from dqn.support.files import own_file
+from dqn.support.files import refuse_symlink
 from dqn.support.locks import try_lock
 
-# A bare flock, because `is_locked` needs a shared lock on a folder that it may only read.
+# This is a bare flock, because `is_locked` needs a shared lock in a folder that it may only read.
 LOCK_NAME = ".lock"
 ATTEMPTS, PAUSE_SECONDS = 5, 0.05  # `is_locked` holds the lock for an instant
 
@@ -20,8 +20,8 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def run_lock(folder: Path) -> Iterator[None]:
-    """One process at a time in a run folder."""
-    with own_file(folder / LOCK_NAME).open("a") as file:
+    """Holds the folder's lock, or raises `DqnError` if another process has it."""
+    with refuse_symlink(folder / LOCK_NAME).open("a") as file:
         try:
             for _ in range(ATTEMPTS):
                 if try_lock(file):
@@ -42,7 +42,7 @@ def run_lock(folder: Path) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool | None:
-    """Whether a process is running in `folder`. None where the file system cannot tell."""
+    """Says whether a process runs in `folder`, or returns None if the file system cannot tell."""
     try:
         with (folder / LOCK_NAME).open() as file:
             return not try_lock(file, fcntl.LOCK_SH)

@@ -1,4 +1,4 @@
-"""Policy files: weights, with all that is needed to play with them."""
+"""A policy file holds a network's weights and all the settings needed to play with them."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -68,7 +68,7 @@ class Policy:
 
 
 def open_policy(path: Path, trust: bool) -> Policy:
-    """A policy that is safe to build, and whose env here is the one that it knows."""
+    """Loads a policy, and checks that it is trusted and that the installed env matches it."""
     policy = Policy.load(path)
     require_trust(trust, path, policy.env, agent=policy.network)
     allow_local_imports(policy.env)
@@ -81,7 +81,7 @@ def open_policy(path: Path, trust: bool) -> Policy:
 
 
 def find_policy(given: str, key: str) -> Path:
-    """The policy file that `key=given` means: that file, or a run folder's latest."""
+    """Returns the policy file that `key=given` means: that file, or a run folder's latest."""
     path = user_path(given)
     if path.is_file():
         return path

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of learning: files, locks, signals, hardware and the screen."""
+"""Code that knows nothing of learning belongs here: files, signals, hardware and the terminal."""

@@ -1,4 +1,4 @@
-"""Optional dependencies, and what to say when one is missing."""
+"""Checks for optional dependencies, and says how to install a missing one."""
 
 import shlex
 import sys

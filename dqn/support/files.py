@@ -1,11 +1,11 @@
-"""Writing files so that a crash or a full disk leaves the old content whole."""
+"""Writes files so that a crash or a full disk leaves the old content whole."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dqn.errors import DqnError
 
@@ -13,13 +13,13 @@ PARTIAL_SUFFIX = ".partial"
 
 
 def user_path(text: str | Path) -> Path:
-    """Absolute, with `~` expanded. As in a shell, an unknown user's `~name` stays as it is."""
+    """Makes a path absolute and expands `~`. As in a shell, an unknown `~name` is left alone."""
     return Path(os.path.expanduser(text)).absolute()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` once it is written and on disk."""
+    """Yields a scratch path, which replaces `path` once it is written and on disk."""
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     partial.unlink(missing_ok=True)
     try:
@@ -53,13 +53,17 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def cut_back(path: Path, size: int) -> None:
-    """Drop what a log holds past `size` bytes."""
-    if own_file(path).exists() and path.stat().st_size > size:
+    """Truncates a log to `size` bytes."""
+    if refuse_symlink(path).exists() and path.stat().st_size > size:
         os.truncate(path, size)
 
 
-def own_file(path: Path) -> Path:
-    """Refuse to write through a link: in a folder from elsewhere it could point at any file."""
+def refuse_symlink(path: Path) -> Path:
+    """Returns `path` unless it is a link, which in someone else's folder could point anywhere."""
     if path.is_symlink():
         raise DqnError(f"{path} is a symbolic link. Replace it with a copy of its target.")
     return path
+
+
+if TYPE_CHECKING:  # the collectors import the old name, and mypy does not read MOVED_NAMES
+    own_file = refuse_symlink

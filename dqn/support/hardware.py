@@ -1,4 +1,4 @@
-"""The cores, memory and disk that this process may really use."""
+"""Finds the cores, memory and disk that this process may really use."""
 
 import ctypes
 import math
@@ -19,7 +19,7 @@ CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 class Share(NamedTuple):
-    """What one of several jobs on a machine may use."""
+    """Describes what one of several jobs on a machine may use."""
 
     cores: int | None = None
     slot: int | None = None  # differs between jobs that run at the same time, counting from 0
@@ -42,7 +42,7 @@ def current_share() -> Share:
 
 
 def usable_cores() -> int:
-    """Cores allowed by the CPU affinity, the cgroup quota and this job's share."""
+    """Counts the cores allowed by the CPU affinity, the cgroup quota and this job's share."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1, current_share().cores or cores or 1]
     for folder in _cgroups("cpu"):
@@ -55,7 +55,7 @@ def usable_cores() -> int:
 
 
 def free_memory_bytes() -> int:
-    """Memory still to be had, under the machine's size and every enclosing cgroup's limit."""
+    """Returns the memory still available on the machine and in every enclosing cgroup."""
     free = [int(psutil.virtual_memory().available)]
     for folder in _cgroups("memory"):
         limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
@@ -69,13 +69,13 @@ def free_memory_bytes() -> int:
 
 
 def free_disk_bytes(path: Path) -> int:
-    """Free space where `path` is, or would be made."""
+    """Returns the free space on the disk where `path` is, or would be made."""
     path = path.absolute()
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
 
 def reuse_freed_memory() -> None:
-    """Have glibc keep what an update frees. Getting it anew costs a page fault for each 4 KB."""
+    """Makes glibc keep what an update frees, as fresh memory costs a page fault every 4 KB."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
@@ -90,7 +90,7 @@ def processor_name() -> str:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's cgroup folder and its ancestors, in version 2 and version 1 hierarchies."""
+    """Yields this process's cgroup folder and its ancestors, under cgroup version 1 or 2."""
     for line in _read(CGROUP_MEMBERSHIP).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -1,4 +1,8 @@
-"""File locks. The kernel holds them: they end with their process, and no copy has them."""
+"""The kernel holds these file locks, so they end with their process and are never copied.
+
+Where the file system has no locks, the callers go on without one. `filelock` would by default
+fall back on a marker file, which a killed job leaves behind.
+"""
 
 import fcntl
 from typing import IO

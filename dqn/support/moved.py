@@ -45,9 +45,10 @@ MOVED_MODULES = {
     "dqn.validation": "dqn.settings.validation",
     "dqn.video": "dqn.evaluation.video",
 }
-# By a module's present name: the names that it once had, and where each is now.
+# For each module, by its present name, this maps the names that it once had to their new homes.
 MOVED_NAMES: dict[str, dict[str, str]] = {
     "dqn.agent.update": {"screen": "dqn.agent.update.check_finite"},
+    "dqn.config.groups": {"own_hydra": "dqn.config.groups.isolated_hydra"},
     "dqn.envs.catalog": {
         name: f"dqn.settings.games.{name}"
         for name in ("find_game", "single_player_games", "squash")
@@ -62,6 +63,7 @@ MOVED_NAMES: dict[str, dict[str, str]] = {
         "Shaping": "dqn.settings.rewards.Shaping",
         "Weighted": "dqn.settings.rewards.Weighted",
     },
+    "dqn.support.files": {"own_file": "dqn.support.files.refuse_symlink"},
     "dqn.support.locks": {name: f"dqn.runs.lock.{name}" for name in ("is_locked", "run_lock")},
     "dqn.training.checks": {"checked_spec": "dqn.training.checks.check_settings"},
     "dqn.training.estimate": {"Estimate": "dqn.training.estimate.Footprint"},

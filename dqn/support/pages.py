@@ -1,4 +1,4 @@
-"""Self-contained HTML pages, from the templates in `templates/`."""
+"""Writes self-contained HTML pages from the templates in `templates/`."""
 
 import base64
 from pathlib import Path

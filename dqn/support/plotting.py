@@ -1,4 +1,4 @@
-"""Figures that look alike, need no display, and keep users' text as text."""
+"""Gives all figures one style. They need no display, and never read users' text as maths."""
 
 import io
 import logging
@@ -17,7 +17,7 @@ from dqn.support.files import write_bytes
 
 FONT = "DejaVu Sans"  # ships with matplotlib
 DPI = 130
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+# This is Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C564B")
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -34,7 +34,7 @@ STYLE: dict[Any, Any] = {
 
 @contextmanager
 def style(texts: Iterable[str] = ()) -> Iterator[None]:
-    """With whatever installed fonts the letters of `texts` need."""
+    """Applies the style, with whatever installed fonts the letters of `texts` need."""
     logging.getLogger("fontTools").setLevel(logging.ERROR)
     fonts = dict.fromkeys([FONT, *filter(None, map(_font_with, sorted(set("".join(texts)))))])
     with matplotlib.rc_context():
@@ -44,7 +44,7 @@ def style(texts: Iterable[str] = ()) -> Iterator[None]:
 
 
 def drawable(text: str) -> str:
-    """A letter that no installed font has becomes its code point, and not an empty box."""
+    """Replaces each letter that no installed font has with its code point."""
     return "".join(c if c == "\n" or _font_with(c) else f"[U+{ord(c):04X}]" for c in text)
 
 

@@ -1,4 +1,4 @@
-"""Where a run stands, and where its time went."""
+"""Tracks how far a run has come, and where its time went."""
 
 import time
 from collections import defaultdict
@@ -33,7 +33,7 @@ class Stopwatch:
         return sum(self._spent.values()) + time.monotonic() - self._last
 
     def lap(self, activity: str) -> None:
-        """The time since the last lap went into `activity`."""
+        """Charges the time since the last lap to `activity`."""
         now = time.monotonic()
         self._spent[activity] += now - self._last
         self._last = now

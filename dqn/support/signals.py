@@ -15,7 +15,7 @@ SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 class Interrupted(BaseException):
-    """A signal ended the run. Not an `Exception`, so that it ends a whole sweep too."""
+    """A signal ended the run. This is not an `Exception`, so that it ends a whole sweep too."""
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
@@ -61,7 +61,7 @@ class Signals:
         return [self._saves.pop(0) for _ in range(len(self._saves))]
 
     def pass_on(self, numbers: list[int]) -> None:
-        """After the save, call the handler that was there before, such as a launcher's."""
+        """After the save, calls the handler that was there before, such as a launcher's."""
         for number in numbers:
             if callable(handler := self._previous[number]):
                 try:
@@ -83,7 +83,7 @@ class Signals:
         if number in self._saving:
             self._saves.append(number)
         elif number == signal.SIGINT and self._had_ctrl_c:
-            # Safe at any moment: every file is either replaced whole or cut back by a resume.
+            # Exiting is safe at any moment: each file is replaced whole or truncated by a resume.
             if os.isatty(1):
                 os.write(1, SHOW_CURSOR)
             os._exit(128 + number)

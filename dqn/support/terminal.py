@@ -1,4 +1,4 @@
-"""Messages and progress: live on a terminal, plain lines in a pipe or a log file."""
+"""Shows messages and progress, live on a terminal and as plain lines in a pipe or a log file."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dqn.support.files import own_file
+from dqn.support.files import refuse_symlink
 
 WIDTH = 80
 LIVE_SECONDS = 0.5
@@ -30,7 +30,7 @@ _prefix = ContextVar("prefix", default="")
 
 
 class StatusLine:
-    """A lost terminal or a closed pipe never ends a run."""
+    """Shows progress. A lost terminal or a closed pipe is ignored, so it never ends a run."""
 
     def __init__(self) -> None:
         console = Console()
@@ -86,8 +86,8 @@ class _Messages(logging.Handler):
 
 @contextmanager
 def messages_to(path: Path | None = None) -> Iterator[None]:
-    """Send the package's log to a file, or else to the screen."""
-    logger, handler = logging.getLogger("dqn"), _Messages(path and own_file(path))
+    """Sends the package's log to a file, or else to the screen."""
+    logger, handler = logging.getLogger("dqn"), _Messages(path and refuse_symlink(path))
     before = (logger.level, logger.propagate)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -102,7 +102,7 @@ def messages_to(path: Path | None = None) -> Iterator[None]:
 
 @contextmanager
 def prefixed(prefix: str) -> Iterator[None]:
-    """For jobs that share a screen: each line says whose it is, and none is drawn live."""
+    """Prefixes each printed line and turns live progress off, for jobs that share a terminal."""
     token = _prefix.set(prefix)
     try:
         yield
@@ -119,7 +119,7 @@ def say(text: str) -> None:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], right: Container[int] = ()
 ) -> str:
-    """Nothing is wrapped or cut, so paths can be pasted. `right` are the columns to align so."""
+    """Formats a table without wrapping, so paths can be pasted. `right` columns align right."""
     lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
@@ -131,7 +131,7 @@ def table(
 
 
 def printable(text: str) -> str:
-    """On one line, and without what a terminal would take as a command."""
+    """Puts `text` on one line and replaces its control characters."""
     return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
 
 
@@ -145,7 +145,7 @@ def duration(seconds: float) -> str:
 
 
 def command(name: str, key: str, path: Path, *more: str) -> str:
-    """A command that works when pasted into a shell, from any folder."""
+    """Returns a command that works when pasted into a shell, from any folder."""
     launched = Path(sys.argv[0]).absolute()
     script = launched.with_name(f"{name}.py")
     if launched.name in ("train.py", "evaluate.py") and script.exists():
@@ -158,7 +158,7 @@ def command(name: str, key: str, path: Path, *more: str) -> str:
 
 
 def folded_command(words: Sequence[str], indent: int) -> str:
-    """A command for a shell, continued with backslashes so that it fits the screen."""
+    """Returns a shell command, continued with backslashes so that it fits the terminal."""
     lines = [" " * indent]
     for word in words:
         space = " " * bool(lines[-1].strip())

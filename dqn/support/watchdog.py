@@ -24,7 +24,7 @@ _waits: list[Wait] = []
 
 @contextmanager
 def waiting_for(what: str) -> Iterator[None]:
-    """Mark a call into code that is not ours. A slow update or save is never taken for a hang."""
+    """Marks a call into an env. Only such calls count as hangs, never a slow update or save."""
     _waits.append(Wait(what, time.monotonic()))
     try:
         yield
@@ -33,7 +33,7 @@ def waiting_for(what: str) -> Iterator[None]:
 
 
 class Watchdog:
-    """A thread that sets `stuck_on` and signals again, so that the handler can raise.
+    """Runs a thread that sets `stuck_on` and signals again, so that the handler can raise.
 
     Python runs no handler while the main thread is inside a C library. So the thread hears of
     signals through the wakeup descriptor, and in the end exits by itself.

@@ -1,1 +1,1 @@
-"""Many runs from one command: their checks, and what keeps them in step under any launcher."""
+"""This package checks a sweep's jobs and coordinates them under any of Hydra's launchers."""

@@ -1,4 +1,4 @@
-"""The folder through which a sweep's command and its jobs, on any machine, hear of each other."""
+"""A sweep's command and its jobs exchange stop requests and outcomes through a shared folder."""
 
 import itertools
 import json
@@ -37,7 +37,7 @@ class Board:
 
     @contextmanager
     def listening(self, on_stop: Callable[[int], None]) -> Iterator[None]:
-        """Look for a stop now, and from a thread while entered."""
+        """Checks for a stop request now, and then from a thread until the block ends."""
         done = threading.Event()
 
         def look() -> None:
@@ -68,9 +68,9 @@ class Board:
 
     @contextmanager
     def turn(self, name: str, while_waiting: Callable[[], None]) -> Iterator[None]:
-        """Jobs that ask under one name go one after another."""
+        """Lets only one job at a time enter under `name`."""
         with (self.path / f"turn-{name}").open("a") as file:
-            with suppress(OSError):  # without locks the run folder warns
+            with suppress(OSError):  # `run_lock` warns if the file system has no locks
                 while not try_lock(file):
                     while_waiting()
                     time.sleep(POLL_SECONDS)
@@ -78,7 +78,7 @@ class Board:
 
     @contextmanager
     def slot(self) -> Iterator[int]:
-        """The lowest number that no running job holds."""
+        """Claims the lowest number that no running job holds."""
         for number in itertools.count():
             with (self.path / f"slot-{number}").open("a") as file:
                 if try_lock(file):

@@ -1,4 +1,4 @@
-"""Checking every job before the first one starts, and totalling what they need."""
+"""Checks every job before the first one starts, and totals the resources that they need."""
 
 import heapq
 import logging
@@ -20,13 +20,13 @@ from dqn.training.cautions import cautions
 from dqn.training.checks import Plan, canonical, check_folder, make_plan
 from dqn.training.estimate import measure_speed
 
-PROCESS_BYTES = 300e6  # Python and torch, for each job that has a process of its own
+PROCESS_BYTES = 300e6  # Python and torch take this much in each job's process
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Need:
-    """What is left of one job."""
+    """Holds the steps that one job has left, and the resources that they need."""
 
     name: str
     steps: int
@@ -37,14 +37,14 @@ class Need:
 
 
 class Cost(NamedTuple):
-    """Of the jobs that differ in nothing but their seed."""
+    """Jobs that differ only in their seed share this plan and speed."""
 
     plan: Plan
     steps_per_second: float
 
 
 def check_jobs(given: Sequence[Settings], engine: Engine, repeats: int = 1) -> None:
-    """A search has one job for all its trials, and their count as `repeats`."""
+    """Checks the jobs. A search passes one job for all its trials, and `repeats` as their count."""
     jobs = _distinct([canonical(job) for job in given])
     costs: dict[str, Cost] = {}
     with sharing(Share(engine.cores)):
@@ -98,7 +98,7 @@ def _need(job: Settings, engine: Engine, costs: dict[str, Cost]) -> Need:
     name = (locate(job) or folder_under("unnamed", job)).path.name
     try:
         steps = check_folder(locate(job), job).steps_left
-    except DqnError as error:  # one odd folder must not hold up the other jobs
+    except DqnError as error:  # one unusable folder must not hold up the other jobs
         logger.warning("The job in %s will fail, and the others will run. %s", name, error)
         return Need(name, 0, 0, 0, 0, "will fail")
     if not steps:
@@ -115,7 +115,7 @@ def _need(job: Settings, engine: Engine, costs: dict[str, Cost]) -> Need:
 
 
 def _cautions(plans: Sequence[Plan]) -> Iterator[str]:
-    """Each job's, and the swept keys that cannot tell jobs apart."""
+    """Yields each job's warnings, and one for each swept key that has no effect."""
     first_alike: dict[str, Settings] = {}
     for plan in plans:
         job = plan.settings

@@ -1,4 +1,4 @@
-"""How a sweep's jobs are run, as far as the trainer needs to know."""
+"""Describes how a sweep's jobs are launched, as far as the trainer needs to know."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Engine:
 
     @classmethod
     def of(cls, launcher: Mapping[str, Any], jobs: int) -> Self:
-        """From the settings of Hydra's launcher, and the most jobs that it is given together."""
+        """Reads the settings of Hydra's launcher, which gets at most `jobs` jobs at a time."""
         target = launcher["_target_"].lower()
         if target.endswith("basiclauncher"):
             return cls("basic", 1, None)

@@ -1,4 +1,4 @@
-"""One job of a sweep, in whichever process a launcher gives it."""
+"""Runs one job of a sweep, in whichever process a launcher gives it."""
 
 import gc
 import os
@@ -31,7 +31,7 @@ class SweepStopped(DqnError):
 
 @dataclass(frozen=True)
 class Sweep:
-    """What each job is told. It is made in the command's process, and travels as a pickle."""
+    """Holds what every job needs. The command's process makes it, and each job gets a pickle."""
 
     board: Board
     engine: Engine
@@ -55,7 +55,7 @@ class Sweep:
                     self._fail(number, load, DqnError(f"The job's process {death(code)}."))
         else:
             self._run(number, load)
-            gc.collect()  # the next job's check on memory must not meet this one's replay
+            gc.collect()  # frees this job's replay before the next job checks the free memory
         outcome = self.board.outcome(number) or Outcome(number, "interrupted")
         if outcome.status == "interrupted" and self.worst is not None:
             raise SweepStopped(f"Trial {number} was stopped by a signal.")
@@ -72,7 +72,7 @@ class Sweep:
             slot = stack.enter_context(self.board.slot()) if pooled else None
             stack.enter_context(sharing(Share(engine.cores, slot)))
             stack.enter_context(prefixed("" if self._in_command else f"[#{number}] "))
-            # Slurm sends SIGTERM before it requeues, and a job that then returned would be over.
+            # Slurm sends SIGTERM before it requeues. A job that returned then would count as done.
             saving = (*SAVING, signal.SIGTERM) if engine.kind == "submitit" else SAVING
             signals = stack.enter_context(Signals(saving))
             stack.enter_context(self.board.listening(signals.on_stop))
@@ -89,7 +89,7 @@ class Sweep:
 
     def _train(self, number: int, load: Callable[[], Settings], signals: Signals) -> None:
         signals.raise_if_stopped()
-        from dqn.training.session import train  # only now: a stopped job should not wait for torch
+        from dqn.training.session import train  # a stopped job should not wait for torch to import
 
         settings = load()
         # A search may ask for one trial twice. The second then finds it finished.
@@ -115,14 +115,14 @@ class Sweep:
 
 
 def _record_failure(folder: RunFolder, settings: Settings, error: BaseException) -> None:
-    """A single run that is refused leaves nothing. In a sweep, its absence would go unseen."""
+    """Records the failure in the run folder, so that `dqn status` and reports show the job."""
     from dqn.training.session import log_failure
 
     folder.path.mkdir(parents=True, exist_ok=True)
     with run_lock(folder.path), messages_to(folder.log):
         summary, message = read_summary(folder.summary), explain(error)
         if summary.get("error") == message:
-            return  # it failed while training, which has its own record
+            return  # training has already recorded this failure
         log_failure(error)
         if not folder.has_run:
             if not folder.config.exists():

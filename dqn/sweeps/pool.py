@@ -1,4 +1,4 @@
-"""Life in a worker of joblib's pool, where the death of any one worker would end all the jobs."""
+"""Runs each job in a child of its joblib worker, because a dead worker would end all the jobs."""
 
 import importlib
 import os
@@ -17,13 +17,13 @@ _busy = threading.Lock()
 
 
 def run_apart(job: Callable[[], object], board: Board, command: int) -> int:
-    """Run `job` in a child, and return its exit code. `command` is the pool's process."""
-    _serve_only(board, command)
+    """Runs `job` in a child and returns its exit code. `command` is the sweep's process id."""
+    _prepare_worker(board, command)
     with _busy:
         if sys.platform != "linux":  # elsewhere, a forked child cannot use the system's libraries
             job()
             return 0
-        importlib.import_module("dqn.training.session")  # once, for all of this worker's children
+        importlib.import_module("dqn.training.session")  # the children inherit this import
         if child := os.fork():
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         try:
@@ -35,8 +35,8 @@ def run_apart(job: Callable[[], object], board: Board, command: int) -> int:
 
 
 @cache
-def _serve_only(board: Board, command: int) -> None:
-    """Ignore stop signals here, as each job saves and exits by itself. End with the command."""
+def _prepare_worker(board: Board, command: int) -> None:
+    """Ignores stop signals, as each job saves and exits by itself, and exits with the command."""
     for number in STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

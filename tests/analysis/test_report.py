@@ -33,9 +33,9 @@ def study():
 def test_scores_aggregates_and_files():
     for seed, score in enumerate([10, 20, 30]):
         for n_step, extra in ((3, 0), (10, 100)):
-            own = {"agent": {"n_step": n_step}}
-            make_run(f"b{seed}-{n_step}", "breakout", seed, score + extra, settings=own)
-            make_run(f"deep/p{seed}-{n_step}", "pong", seed, 14.6, settings=own)
+            settings = {"agent": {"n_step": n_step}}
+            make_run(f"b{seed}-{n_step}", "breakout", seed, score + extra, settings=settings)
+            make_run(f"deep/p{seed}-{n_step}", "pong", seed, 14.6, settings=settings)
     assert dqn("report", "runs=runs") == 0
 
     first, second, *_ = rows("scores.csv")
@@ -69,15 +69,15 @@ def test_curves_are_means_over_seeds_against_frames_and_minutes():
 
     assert np.allclose(line("evaluation", "frames"), [[2000, 21], [4000, 16]])
     assert np.allclose(line("evaluation", "time")[:, 0], [62.5 / 60, 125 / 60])
-    assert line("training", "frames")[-1] == pytest.approx([4000, 15 * 0.98])  # the last 5 games
+    assert line("training", "frames")[-1] == pytest.approx([4000, 15 * 0.98])  # the last 5 episodes
 
 
-def test_games_that_end_in_bursts_are_averaged_whole():
+def test_episodes_that_end_in_bursts_are_averaged_whole():
     folder = make_run(
         "a", "boxing", 0, 1, runner={"total_steps": 1000, "num_envs": 4}, status="running"
     )
-    games = [f"train,{step + env},1,{step + env},9,0\n" for step in (300, 600) for env in range(4)]
-    (folder / "episodes.csv").write_text(HEADER + "".join(games))
+    lines = [f"train,{step + env},1,{step + env},9,0\n" for step in (300, 600) for env in range(4)]
+    (folder / "episodes.csv").write_text(HEADER + "".join(lines))
     ((result,),) = [cell.left_out for cell in study().cells]
     assert result.final_training == 601.5
     assert result.training_curve("frames", np.array([2000, 4000])).tolist() == [301.5, 601.5]
@@ -134,8 +134,8 @@ def test_a_seed_that_the_clock_cut_off_is_the_short_one():
 def test_variants_are_told_apart_by_warm_start_and_by_exact_values():
     for seed in (0, 1):
         for source in ("pong", "breakout"):
-            own = {"warm_start": f"/outputs/pre/{source}-dqn-seed{seed}-0123abc{seed}"}
-            make_run(f"{source}{seed}", "breakout", seed, 1, settings=own)
+            settings = {"warm_start": f"/outputs/pre/{source}-dqn-seed{seed}-0123abc{seed}"}
+            make_run(f"{source}{seed}", "breakout", seed, 1, settings=settings)
         make_run(
             f"g{seed}",
             "pong",
@@ -179,10 +179,10 @@ def test_names_stay_text():
 def test_a_real_run_is_read_as_its_summary_has_it():
     run(*CARTPOLE, "run_dir=runs/one")
     ((result,),) = [cell.counted for cell in study().cells]
-    own = summary("runs/one")
+    stored = summary("runs/one")
     assert (result.final_evaluation, result.best_evaluation) == (
-        own["eval_score"],
-        own["best_score"],
+        stored["eval_score"],
+        stored["best_score"],
     )
 
 

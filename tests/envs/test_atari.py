@@ -94,7 +94,7 @@ def test_noop_starts_cover_their_range():
     assert {(ours.reset(), ours.ale.getEpisodeFrameNumber())[1] for _ in range(30)} == {3, 4, 5, 6}
 
 
-def test_a_game_that_ends_during_its_start_is_reset():
+def test_an_episode_that_ends_during_its_start_is_reset():
     ours = game("breakout", noop_max_frames=30, fire_on_life_start=True, max_episode_frames=20)
     for _ in range(15):
         ours.reset()
@@ -114,7 +114,7 @@ def test_only_fire_serves_in_breakout_and_the_cap_ends_the_rest(fire, lives_lost
     assert fire or len(outcomes) == 1001
 
 
-def test_a_capped_game_ends_on_its_true_last_frame():
+def test_a_capped_episode_ends_on_its_true_last_frame():
     capped, free = game("pong", max_episode_frames=200), game("pong")
     capped.reset(), free.reset()
     last, expected = [(capped.step(2), free.step(2)) for _ in range(50)][-1]
@@ -150,9 +150,9 @@ def test_action_sets():
 def test_sticky_actions_follow_each_envs_seed(sticky, distinct):
     envs = vector("pong", [1, 2, 3, 1], sticky_probability=sticky, max_episode_frames=400)
     envs.reset()
-    games = [envs.step(np.full(4, 2 + step % 2)) for step in range(100)][-1].episodes
-    assert games[0].digest == games[3].digest
-    assert len({played.digest for played in games}) == distinct
+    episodes = [envs.step(np.full(4, 2 + step % 2)) for step in range(100)][-1].episodes
+    assert episodes[0].digest == episodes[3].digest
+    assert len({played.digest for played in episodes}) == distinct
 
 
 def test_workers_change_nothing_and_old_observations_stay():
@@ -178,7 +178,7 @@ def test_there_are_104_games():
     "rom",
     [pytest.param(g, marks=() if g in SAMPLE else pytest.mark.slow) for g in single_player_games()],
 )
-def test_each_game_resets_steps_and_is_restored_in_mid_game(rom):
+def test_each_game_resets_steps_and_is_restored_in_mid_episode(rom):
     settings = Preprocessing(noop_max_frames=30, fire_on_life_start=True, max_episode_frames=600)
     first, second = (Player(AtariGame(rom, settings, seed), 0) for seed in (1, 2))
     actions = np.random.default_rng(0).integers(first.game.spec.num_actions, size=400).tolist()

@@ -57,7 +57,7 @@ def test_a_policy_that_never_fires_is_capped_unless_evaluation_serves(fire):
     assert fire or result["lengths"] == [500, 500]
 
 
-def test_games_are_fixed_before_they_start():
+def test_episodes_are_fixed_before_they_start():
     write_policy("breakout", action=1)
     results = [score(episodes=5, epsilon=0.5, workers=workers) for workers in (0, 2)]
     assert results[0] == results[1]
@@ -74,16 +74,16 @@ def test_scores_equal_a_plain_gymnasium_loop():
     run(*CARTPOLE, "run_dir=run")
     policy, expected = Policy.load(Path("run/policy.safetensors")), []
     network, env = policy.build(), gymnasium.make("CartPole-v1")
-    for game in range(40):  # more than are played at once
-        seed = derive_seed(derive_seed(7, Stream.EVALUATION, game), 0) % 2**31
+    for index in range(40):  # more than are played at once
+        seed = derive_seed(derive_seed(7, Stream.EVALUATION, index), 0) % 2**31
         (observation, _), total, over = env.reset(seed=seed), 0, False
         while not over:
             action = network(torch.tensor(observation)[None]).argmax().item()
             observation, reward, terminated, truncated, _ = env.step(action)
             total, over = total + reward, terminated or truncated
         expected.append(total)
-    games = Evaluator(policy.env, policy.preprocessing, policy.spec, 0).play(network, 40, seed=7)
-    assert [game.score for game in games] == expected
+    played = Evaluator(policy.env, policy.preprocessing, policy.spec, 0).play(network, 40, seed=7)
+    assert [episode.score for episode in played] == expected
 
 
 def test_the_best_policy_is_tracked_among_negative_scores():

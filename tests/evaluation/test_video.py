@@ -34,7 +34,7 @@ def milliseconds(gif):
 @pytest.mark.parametrize(
     ("game", "height"), [("breakout", 210), ("air_raid", 250), ("carnival", 214)]
 )
-def test_the_film_has_every_frame_of_the_game_at_its_speed(game, height):
+def test_the_film_has_every_frame_of_the_episode_at_its_speed(game, height):
     policy = make_policy(f"env={game}", *SHORT)
     assert dqn(*EVALUATE, "video=true", "gif=true", "gif_seconds=2", "epsilon=1") == 0
     frames = decode("game-1.mp4")
@@ -82,7 +82,7 @@ def test_a_failing_encoder_loses_no_score(monkeypatch):
 
 def test_an_env_that_does_not_repeat_itself_is_not_filmed():
     make_policy(*toy("Toy", image=True, restorable=False))
-    assert "does not repeat a game" in dqn(*EVALUATE, "video=true", "trust=true")
+    assert "does not repeat an episode" in dqn(*EVALUATE, "video=true", "trust=true")
 
 
 def test_training_logs_a_clip_of_each_evaluation(monkeypatch, capsys):

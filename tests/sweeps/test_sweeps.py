@@ -106,8 +106,8 @@ def test_parallel_jobs_save_however_the_command_ends_and_then_finish_exactly(rou
         with background(*sweep, PYTHONPATH=str(Path("slow").absolute())) as process:
 
             def both_at_work(restarts=restarts):
-                own = [summary(folder) for folder in folders("a")]
-                return [len(one["provenance"]["restarts"]) for one in own] == [restarts] * 2
+                found = [summary(folder) for folder in folders("a")]
+                return [len(one["provenance"]["restarts"]) for one in found] == [restarts] * 2
 
             wait_for(both_at_work, process)
             children = psutil.Process(process.pid).children(recursive=True)

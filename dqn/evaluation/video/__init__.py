@@ -1,1 +1,1 @@
-"""Films of evaluated games."""
+"""This package turns evaluation episodes into MP4 and GIF films."""

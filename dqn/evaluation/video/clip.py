@@ -1,4 +1,4 @@
-"""The clip that training logs of an evaluation."""
+"""Makes the short clip that training logs with an evaluation."""
 
 import logging
 
@@ -10,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 def clip_of(film: Film, seconds: float) -> bytes | None:
-    """A GIF, or None after a warning: no run should end for want of one."""
+    """Returns a GIF. A failure gives a warning and None, so that it does not end the run."""
     try:
         return encode_gif(film.pictures(enlarge=False, steady=True), seconds)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Pictures into an MP4 or a GIF, at the game's own speed."""
+"""Encodes pictures as an MP4 or a GIF that plays at the game's real speed."""
 
 import io
 import itertools
@@ -16,7 +16,7 @@ GIF_COLOURS = 128
 
 
 def write_mp4(path: Path, pictures: Iterator[Picture]) -> None:
-    """H.264 in the one pixel format that every browser plays, encoded as the pictures come."""
+    """Encodes the pictures as they come, as H.264 in a pixel format that every browser plays."""
     import av
 
     first = next(pictures)
@@ -34,7 +34,7 @@ def write_mp4(path: Path, pictures: Iterator[Picture]) -> None:
 
 
 def encode_gif(pictures: Iterator[Picture], seconds: float) -> bytes:
-    """The first `seconds`."""
+    """Encodes the first `seconds` seconds."""
     first = next(pictures)
     stride = max(1, round(first.per_second / GIF_FRAMES_PER_SECOND))
     wanted = itertools.islice(

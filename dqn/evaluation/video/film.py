@@ -1,4 +1,4 @@
-"""An evaluated game, played again from its seed and its actions, as pictures."""
+"""Plays an evaluation episode again from its seed and actions, and yields its pictures."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dqn.evaluation.video.panel import draw_panel
 from dqn.networks import QNetwork
 from dqn.types import Array, Episode
 
-SMALL_SCREEN = 300  # pixels; up to here they are doubled, as H.264 keeps colour for pairs only
+SMALL_SCREEN = 300  # screens up to this many pixels are doubled, as H.264 halves colour resolution
 
 
 class Picture(NamedTuple):
@@ -25,15 +25,16 @@ class Picture(NamedTuple):
 @dataclass(frozen=True)
 class Film:
     evaluator: Evaluator
-    seed: int  # the game's own
+    seed: int  # the episode's seed
     actions: Sequence[int]
     scored: Episode
-    panel: QNetwork | None = None  # whose input and Q-values stand beside the game
+    panel: QNetwork | None = None  # this network's input and Q-values are shown beside the screen
 
     def pictures(self, enlarge: bool = True, steady: bool = False) -> Iterator[Picture]:
-        """One for each frame of the emulator. No more than a step's are held at a time.
+        """Yields a picture for each emulator frame, and holds only one step's in memory.
 
-        `steady` is for showing only some: many games draw a sprite in every other frame alone.
+        `steady` pools each frame with the one before. Use it when frames will be dropped, because
+        many games draw a sprite only in every other frame.
         """
         env, spec = self.evaluator.env, self.evaluator.spec
         if not spec.is_image:
@@ -63,7 +64,7 @@ class Film:
                 yield from (Picture(screen, game.frames_per_second) for screen in screens)
         if [(one.score, one.digest) for one in ended] != [(self.scored.score, self.scored.digest)]:
             raise EnvError(
-                f"{env.id} does not repeat a game from its seed, so it cannot be filmed."
+                f"{env.id} does not repeat an episode from its seed, so it cannot be filmed."
             )
 
 

@@ -1,4 +1,4 @@
-"""What the agent saw and thought in one step, to stand beside the game."""
+"""Draws the agent's input and Q-values for one step, to be shown beside the screen."""
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ BACKGROUND, TEXT, BAR, TAKEN = (24, 24, 28), (225, 225, 225), (110, 120, 135), (
 def draw_panel(
     spec: EnvSpec, observation: Array, q_values: Array, action: int, caption: str, height: int
 ) -> Array:
-    """At least `height` high."""
+    """Returns an RGB picture that is at least `height` pixels high."""
     height = max(height, BARS_TOP + LEAST_ROW * spec.num_actions)
     panel = np.empty((height, WIDTH, 3), np.uint8)
     cv2.rectangle(panel, (0, 0), (WIDTH, height), BACKGROUND, cv2.FILLED)

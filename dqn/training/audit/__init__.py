@@ -1,4 +1,4 @@
-"""Checks on the data that an agent learns from. They draw from none of a run's random streams."""
+"""This package checks the data that an agent learns from, without using a run's random streams."""
 
 from dqn.training.audit.checks import Verdict, audit, audit_training
 from dqn.training.audit.tally import Tally

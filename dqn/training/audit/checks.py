@@ -1,4 +1,4 @@
-"""The checks, each with a verdict."""
+"""Runs the checks on the data, and gives a verdict for each."""
 
 import logging
 from collections import Counter
@@ -39,7 +39,7 @@ def audit(
     strict: bool,
     stored: ReplayBuffer | None = None,
 ) -> list[Verdict]:
-    """`replay` is the one that was witnessed, and `stored` one from a checkpoint.
+    """Checks `replay` against the witness's record, and `stored`, a saved replay, by itself.
 
     The statistical checks can fail only if `strict`, which is for play that is wholly random.
     """
@@ -51,7 +51,7 @@ def audit(
     ends = witness.tally.terminations + witness.tally.truncations
 
     def exact(kind: str, check: str, detail: str) -> Verdict:
-        found = [f"{count:,} {what}" for (own, what), count in faults.items() if own == kind]
+        found = [f"{count:,} {what}" for (group, what), count in faults.items() if group == kind]
         return (
             Verdict("FAIL", check, f"Found {'; '.join(found)}.")
             if found
@@ -101,7 +101,7 @@ def _batches(replay: ReplayBuffer, ids: Array) -> Iterator[Batch]:
 def _compare(witness: Witness, replay: ReplayBuffer) -> tuple[Counter[tuple[str, str]], int]:
     faults = Counter[tuple[str, str]]()
     faults["stacks", "wrong observations given to the agent"] = witness.wrong_observations
-    faults["ends", "steps whose flags disagree with the games scored"] = witness.unreported_ends
+    faults["ends", "steps whose flags disagree with the episodes scored"] = witness.unreported_ends
     faults["ends", "transitions too many or too few"] = abs(witness.slots - replay.windows.end)
     held = {e.id: e for e in witness.expected if replay.windows.first <= e.id < replay.windows.end}
     for batch in _batches(replay, np.array(list(held), np.int64)):
@@ -116,14 +116,14 @@ def _compare(witness: Witness, replay: ReplayBuffer) -> tuple[Counter[tuple[str,
             )
             faults["values", "wrong actions"] += batch.actions[at].item() != want.action
             # Rewards are stored as float32, and large ones may cancel in a return.
-            slack = 1e-4 * max(abs(want.reward), witness.largest_part)
+            slack = 1e-4 * max(abs(want.reward), witness.largest_reward)
             reward = batch.rewards[at].item()  # an infinite one is for the guards
             faults["values", "wrong returns"] += slack < abs(reward - want.reward) < np.inf
     return +faults, len(held)
 
 
 def _inconsistencies(replay: ReplayBuffer, settings: Settings) -> Counter[tuple[str, str]]:
-    """What can be told from a replay alone."""
+    """Counts the faults that show in a replay without a witness's record."""
     faults, stack = Counter[tuple[str, str]](), replay.frames.spec.stack
     ids = np.arange(replay.windows.first, replay.windows.end)
     windows = replay.windows[ids]
@@ -133,7 +133,7 @@ def _inconsistencies(replay: ReplayBuffer, settings: Settings) -> Counter[tuple[
     )
     may_go_on = last["life_lost"] & settings.life_loss_terminal & ~windows["truncated"]
     went_on = np.isin(windows["last_frame"], last["previous"])
-    faults["stacks", "saved frames that follow a game's last"] = int(
+    faults["stacks", "saved frames that follow an episode's last"] = int(
         (ended & went_on & ~may_go_on).sum()
     )
     short = windows["length"] < settings.agent.n_step

@@ -1,4 +1,4 @@
-"""What preprocessing makes of a screen, in a game of its own under random play."""
+"""Records each stage of preprocessing, from random play in a separate env."""
 
 from contextlib import closing
 from typing import NamedTuple
@@ -13,7 +13,7 @@ STEPS = 400
 
 
 class Stages(NamedTuple):
-    """Of one step in which much moved. Pictures are (height, width) or (height, width, 3)."""
+    """Shows one step with a lot of motion. Pictures are (height, width) or (height, width, 3)."""
 
     raw: list[Array]  # the screens that are pooled, in colour
     screen: Array  # grey and pooled, as the settings say
@@ -23,7 +23,7 @@ class Stages(NamedTuple):
 
 
 def watch_stages(env: EnvSettings, protocol: Preprocessing, seed: int = 0) -> Stages | None:
-    """None for an env that shows vectors."""
+    """Returns the stages, or None if the env's observations are vectors."""
     with closing(make_game(env, protocol, seed)) as game:
         game.reset()
         if game.screen is None:

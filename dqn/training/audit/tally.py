@@ -1,4 +1,4 @@
-"""Counts of what happened in a stretch of play."""
+"""Counts the actions, rewards and episode ends in a stretch of play."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ COMPARED_STEPS = 1_000
 @dataclass
 class Tally:
     actions: Counter[int] = field(default_factory=Counter)
-    rewards: Counter[float] = field(default_factory=Counter)  # raw
+    rewards: Counter[float] = field(default_factory=Counter)  # before clipping
     terminations: int = 0  # where the bootstrap is cut, which a lost life may do too
     truncations: int = 0
     lost_lives: int = 0

@@ -1,4 +1,4 @@
-"""A plain record of what the envs gave, kept apart from the replay so that it can judge it."""
+"""Keeps a simple, separate record of what the envs returned, to check the replay against."""
 
 import zlib
 from collections import deque
@@ -27,27 +27,29 @@ class Expected(NamedTuple):
     discount: float
 
 
-class _Move(NamedTuple):
+class _PendingStep(NamedTuple):
     state: Stack
     action: int
     reward: float
 
 
 class Witness:
-    """Make it once the envs and the replay have started, and show it each step."""
+    """Create this once the envs and the replay have started, and call `see` with each step."""
 
     def __init__(self, settings: Settings, envs: VectorEnv, replay: ReplayBuffer) -> None:
         self.spec = envs.spec
         self.tally = Tally()
-        self.wrong_observations = 0  # that the agent acted on
-        self.unreported_ends = 0  # whose flags disagree with the games that were scored
-        self.slots = replay.windows.end  # that the replay should have filled by now
-        self.largest_part = 1.0  # of any return
+        self.wrong_observations = 0  # counts those that the agent acted on
+        self.unreported_ends = 0  # counts steps whose flags disagree with the episodes scored
+        self.slots = replay.windows.end  # the replay should have filled this many by now
+        self.largest_reward = 1.0  # the largest reward or reward term so far
         self._settings = settings
         self._stacks = [self.checksums(observation) for observation in envs.observations]
         self._blank = _checksum(np.zeros(self.spec.frame_shape, self.spec.dtype))
-        # After a resume, the moves from before it are unknown.
-        self._moves: list[list[_Move | None]] = [[None] * n for n in replay.unfinished.tolist()]
+        # After a resume, the steps from before it are unknown.
+        self._pending: list[list[_PendingStep | None]] = [
+            [None] * n for n in replay.unfinished.tolist()
+        ]
         self._ages = [0] * envs.num_envs
         self._latest: deque[Expected] = deque(maxlen=KEPT)
         self._near_ends: deque[Expected] = deque(maxlen=KEPT)
@@ -67,22 +69,22 @@ class Witness:
         for env, action in enumerate(actions.tolist()):
             self.wrong_observations += self.checksums(observations[env]) != self._stacks[env]
             if env in ended or not step.bad_observation[env]:
-                self._see_move(env, action, step, 0.0 if terms is None else float(terms[env]))
+                self._see_step(env, action, step, 0.0 if terms is None else float(terms[env]))
         for env in np.flatnonzero(step.restarted).tolist():
             self._settle(env, 0, terminated=False, truncated=True)
             first = _checksum(step.frames[env])
             padding = self._blank if self.spec.zero_padding else first
             self._stacks[env], self._ages[env] = (*[padding] * (self.spec.stack - 1), first), 0
 
-    def _see_move(self, env: int, action: int, step: VectorStep, term: float) -> None:
+    def _see_step(self, env: int, action: int, step: VectorStep, term: float) -> None:
         settings, tally, state = self._settings, self.tally, self._stacks[env]
         raw, frame = (
             float(step.rewards[env]),
             _checksum(step.final_frames.get(env, step.frames[env])),
         )
         reward = float(np.sign(raw)) if settings.preprocessing.clip_rewards else raw
-        self._moves[env].append(_Move(state, action, reward + term))
-        self.largest_part = max(self.largest_part, abs(reward), abs(term))
+        self._pending[env].append(_PendingStep(state, action, reward + term))
+        self.largest_reward = max(self.largest_reward, abs(reward), abs(term))
         self._stacks[env] = (*state[1:], frame)
         self._ages[env] += 1
         lost, truncated = bool(step.life_lost[env]), bool(step.truncated[env])
@@ -100,19 +102,19 @@ class Witness:
         tally.changed += frame != state[-1]
 
     def _settle(self, env: int, keep: int, terminated: bool, truncated: bool) -> None:
-        """Turn all but the latest `keep` moves into transitions that end at the present state."""
-        moves, gamma = self._moves[env], self._settings.agent.gamma
-        while len(moves) > keep:
-            if first := moves[0]:
-                reward = sum(gamma**late * move.reward for late, move in enumerate(moves) if move)
-                discount = 0.0 if terminated else gamma ** len(moves)
+        """Turns all but the last `keep` pending steps into transitions that end at this state."""
+        pending, gamma = self._pending[env], self._settings.agent.gamma
+        while len(pending) > keep:
+            if first := pending[0]:
+                reward = sum(gamma**k * step.reward for k, step in enumerate(pending) if step)
+                discount = 0.0 if terminated else gamma ** len(pending)
                 ending = (self._stacks[env], terminated, truncated, discount)
                 self._latest.append(
                     Expected(self.slots, first.state, first.action, reward, *ending)
                 )
-                if terminated or truncated or self._ages[env] - len(moves) < self.spec.stack:
+                if terminated or truncated or self._ages[env] - len(pending) < self.spec.stack:
                     self._near_ends.append(self._latest[-1])
-            del moves[0]
+            del pending[0]
             self.slots += 1
 
 
