@@ -1,0 +1,80 @@
+site_name: dqn-atari
+site_description: A trainer for the DQN family on Atari
+
+theme:
+  name: material
+  font: false # the site loads nothing from other hosts
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+extra_css: [theme/extra.css]
+
+hooks: [docs/theme/hooks.py]
+exclude_docs: |
+  /theme/hooks.py
+  __pycache__/
+not_in_nav: /source/
+watch: [README.md, CONTRIBUTING.md, dqn]
+
+validation: # --strict turns each warning into a failure
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search:
+      separator: '[\s\-,:=.()/`]+' # so that "gamma" finds agent.gamma=0.9
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 2
+            show_root_heading: true
+            show_if_no_docstring: true
+            show_signature_annotations: true
+            separate_signature: true
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_"]
+
+nav:
+  - Home: index.md
+  - Learn:
+      - tutorial.md
+      - update.md
+      - troubleshooting.md
+      - Coming from another trainer: other-trainers.md
+      - glossary.md
+  - Train:
+      - configuration.md
+      - keys.md
+      - agents.md
+      - preprocessing.md
+      - replay.md
+      - rewards.md
+      - resuming.md
+      - sweeps.md
+  - Look at results:
+      - metrics.md
+      - evaluation.md
+      - reports.md
+      - inspecting.md
+      - export.md
+  - Program:
+      - python.md
+      - extending.md
+      - api.md
+  - Project:
+      - performance.md
+      - architecture.md
+      - contributing.md
