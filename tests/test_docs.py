@@ -4,7 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from dqn.agent import Agent
+from dqn.config.groups import GROUPS
+from dqn.settings import Settings
+from dqn.settings.keys import declared_keys
+
 from running import CARTPOLE, ROOT, run, scalars
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
 
 
 def python_block(page):
@@ -33,10 +40,26 @@ def test_the_example_reward_terms_plug_in(monkeypatch):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), (page, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+                slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+                assert anchor in slugs, (page, target, anchor)
+
+
+def test_the_keys_that_pages_name_exist():
+    keys, sections = declared_keys(Settings), "|".join({*GROUPS, "runner", "checkpoint", "guards"})
+    for page in PAGES:
+        for name in re.findall(rf"[` ]((?:{sections})\.[a-z0-9_.]+)[`=]", page.read_text()):
+            known = any(f"{key}.".startswith(f"{name}.") for key in keys)
+            method = hasattr(Agent, name.removeprefix("agent."))
+            assert known or method or name.endswith(".py"), (page, name)
+
+
+def test_the_tutorial_names_what_make_train_runs():
+    arguments = re.search(r"^ARGS \?= (.*)", (ROOT / "Makefile").read_text(), re.M)[1]
+    for page in ("tutorial.md", "performance.md"):
+        assert arguments in (ROOT / "docs" / page).read_text()
