@@ -41,6 +41,7 @@ plugins:
             heading_level: 2
             show_root_heading: true
             show_if_no_docstring: true
+            show_attribute_values: false
             show_signature_annotations: true
             separate_signature: true
             merge_init_into_class: true
