@@ -175,6 +175,15 @@ def test_pqn_makes_the_updates_of_the_real_loop(env, monkeypatch):
         assert same_arrays(agent.online.weights(), weights)
 
 
+def test_each_pass_over_a_rollout_draws_every_step_once_in_a_new_order():
+    settings = api.configure(*CARTPOLE, "agent=pqn")
+    replay = api.make_replay(settings)
+    api.collect(api.make_envs(settings), replay, 100)
+    first, second = np.reshape([replay.sample(16).ids for _ in range(8)], (2, 64)).tolist()
+    assert sorted(first) == sorted(second) == list(range(36, 100))
+    assert sorted(first) != first != second
+
+
 def test_pqn_refuses_a_batch_whose_returns_it_cannot_know():
     settings = api.configure(*CARTPOLE, "agent=pqn")
     envs, replay = api.make_envs(settings), api.make_replay(settings)

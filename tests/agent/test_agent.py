@@ -44,6 +44,7 @@ def two_transitions(weights=None):
         # The targets are 1 + 0.5 * 6 and -0.5, the predictions 1 and 0.
         ({}, None, [3, -0.5], (2.5 + 0.125) / 2, [-0.5, 0.25]),
         ({"loss": "mse"}, None, [3, -0.5], (9 + 0.25) / 2, [-3, 0.5]),
+        ({"loss": "half_mse"}, None, [3, -0.5], (9 + 0.25) / 4, [-1.5, 0.25]),
         ({}, [0.5, 1], [3, -0.5], (1.25 + 0.125) / 2, [-0.25, 0.25]),
         # The online network prefers action 0 in state 1, which the target values at 1.
         ({"target": {"rule": "double"}}, None, [0.5, -0.5], 0.125, [-0.25, 0.25]),

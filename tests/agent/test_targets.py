@@ -151,6 +151,39 @@ def test_which_network_picks_iqns_next_action(rule, chooser):
     assert matching == [chooser]
 
 
+def recorded_update(network, rule="max", count=8):
+    """Updates a new agent once, on terminal steps that pay 3."""
+    settings = AgentSettings(network=network | {"hidden_units": 8}, target={"rule": rule})
+    agent = Agent(build_network(SPEC, settings.network), settings, 0)
+    online, target, states = record(agent.online), record(agent.target), np.ones((count, 3), "f4")
+    result = agent.update(batch_of(states, [0] * count, [3] * count, states, [0] * count))
+    return result, online, target
+
+
+def test_double_picks_the_next_action_with_noise():
+    """All next states are the same, so only noise can make their Q-values differ."""
+    _, online, _ = recorded_update({"noisy": True}, "double")
+    assert online[0][1].std(axis=0).min() > 0.01
+
+
+@pytest.mark.parametrize("head", ["qr", "iqn"])
+def test_kappa_reaches_the_loss(head):
+    """With every error below kappa, the loss is tau * error ** 2 / (2 * kappa)."""
+    result, online, _ = recorded_update({"head": head, "kappa": 50})
+    _, _, quantiles, levels = online[-1]
+    expected = (levels * (3 - quantiles[:, 0]) ** 2 / 100).sum(1).mean()
+    assert result.loss.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_iqn_draws_as_many_uniform_levels_as_it_is_told_for_each_state():
+    network = {"head": "iqn", "iqn": {"samples": 5, "target_samples": 7}}
+    _, online, target = recorded_update(network, count=400)
+    for levels, count in ((online[-1][3], 5), (target[0][3], 7)):
+        assert levels.shape == (400, count)
+        quartiles = np.quantile(levels, [0, 0.25, 0.5, 0.75, 1])
+        np.testing.assert_allclose(quartiles, [0, 0.25, 0.5, 0.75, 1], atol=0.04)
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [

@@ -137,6 +137,15 @@ def test_extreme_priorities_draw_only_valid_slots_and_do_not_drift():
     assert sampler.draw(1500, 1500, importance=1)[0].tolist() == list(range(1500))
 
 
+def test_a_new_transition_gets_the_largest_priority_so_far():
+    replay = ring(3, sampler=PrioritizedSampler(0, 3, exponent=0.5))
+    write(replay, 0)
+    for error in (9, 4):
+        replay.update_priorities(np.array([0]), np.array([error - PRIORITY_FLOOR]))
+    write(replay, 1)
+    assert replay.sampler.priorities[:2].tolist() == pytest.approx([2, 3])
+
+
 def test_an_overwritten_slot_keeps_its_new_priority():
     replay = ring(3, sampler=PrioritizedSampler(0, 3, exponent=1))
     for pixel in range(3):

@@ -10,6 +10,8 @@ import torch
 from dqn.agent import Agent, learner
 from dqn.agent.transfer import to_device
 from dqn.envs.game import Outcome
+from dqn.networks import QNetwork, Use
+from dqn.replay import ReplayBuffer
 from dqn.training import checks
 from dqn.types import EnvSpec
 
@@ -169,6 +171,51 @@ def test_epsilon_waits_for_the_warm_up_and_falls_in_a_line():
     epsilon = dict(scalars("run")["Exploration/Epsilon"])
     assert [epsilon[s] for s in (50, 100, 250, 400, 600)] == pytest.approx([1, 0.7, 0.4, 0.1, 0.1])
     assert scalars("run")["Loss"][0][0] == 150
+
+
+def record_calls(monkeypatch, owner, name):
+    """Returns a list that gains (arguments, result) at each call of a method."""
+    method, calls = getattr(owner, name), []
+
+    def recording(*arguments):
+        calls.append((arguments, method(*arguments)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(owner, name, recording)
+    return calls
+
+
+def test_acting_learning_and_sampling_follow_their_schedules(monkeypatch):
+    acts, updates = (record_calls(monkeypatch, Agent, name) for name in ("act", "update"))
+    draws = record_calls(monkeypatch, ReplayBuffer, "sample")
+    run(
+        *(*CARTPOLE, "buffer=prioritized", "runner.total_steps=300", "runner.eval_episodes=0"),
+        *("agent.epsilon.start=0.7", "agent.epsilon.end=0.1", "buffer.importance_steps=200"),
+    )
+    epsilons = [1 if step < 100 else 0.7 - 0.002 * (step - 100) for step in range(0, 300, 2)]
+    assert [epsilon for (_, _, epsilon), _ in acts] == pytest.approx(epsilons)
+    steps = list(range(106, 300, 8))
+    assert [step for (_, _, step), _ in updates] == steps
+    importances = [min(1, 0.4 + 0.003 * step) for step in steps]
+    assert [importance for (_, _, importance), _ in draws] == pytest.approx(importances)
+
+
+def test_priorities_are_the_td_errors_to_the_exponent(monkeypatch):
+    updates = record_calls(monkeypatch, Agent, "update")
+    draws = record_calls(monkeypatch, ReplayBuffer, "sample")
+    run(*CARTPOLE, "buffer=prioritized", "buffer.priority_exponent=0.7", "runner.total_steps=150")
+    ((replay, *_), batch), (_, result) = draws[-1], updates[-1]
+    expected = (result.td_errors.abs().numpy() + 0.001) ** 0.7
+    np.testing.assert_allclose(replay.sampler.priorities[batch.ids], expected, rtol=1e-5)
+
+
+def test_evaluation_plays_the_averaged_policy(monkeypatch):
+    acts = record_calls(monkeypatch, Agent, "act")
+    passes = record_calls(monkeypatch, QNetwork, "predict")
+    run(*CARTPOLE, "runner.total_steps=150")
+    (agent, *_), _ = acts[0]
+    assert agent.policy is not agent.online
+    assert {network for (network, _, use, _), _ in passes if use is Use.GREEDY} == {agent.policy}
 
 
 def test_only_the_seed_decides_the_weights():
