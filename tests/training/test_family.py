@@ -99,7 +99,7 @@ def test_munchausen_iqn_with_prioritized_replay_is_a_command_line():
     assert len(set(checkpoint_state("run")["replay"]["sampler"]["priorities"])) > 50
 
 
-@pytest.mark.parametrize("name", FAMILY[1:])
+@pytest.mark.parametrize("name", FAMILY)
 def test_an_env_or_the_short_experiment_keeps_the_algorithm(name):
     algorithm = {"agent.target.rule", "agent.n_step", "agent.network.head", "buffer.sampling"}
     algorithm |= {"agent.network.dueling", "agent.network.noisy", "agent.loss"}
