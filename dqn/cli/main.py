@@ -1,6 +1,7 @@
 """Chooses the command, and turns failures into one message and an exit code."""
 
 import importlib
+import io
 import os
 import sys
 import time
@@ -25,6 +26,8 @@ USAGE = "\n".join(
 
 def main(command: str | None = None) -> None:
     started, arguments = time.monotonic(), sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have any letter
     if command is None:
         command, *arguments = arguments or ["--help"]
     if command in ("-h", "--help", "help"):
