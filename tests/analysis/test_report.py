@@ -1,6 +1,7 @@
 """`dqn report` and `dqn status`."""
 
 import csv
+import io
 import json
 import re
 import shutil
@@ -16,6 +17,7 @@ from dqn.analysis.study import build_study
 from dqn.runs.discovery import find_runs
 from dqn.runs.episodes import HEADER
 from dqn.runs.folder import TIME_FORMAT
+from dqn.support.plotting import save
 
 from made_runs import make_run
 from running import CARTPOLE, background, dqn, run, summary, wait_for
@@ -83,7 +85,19 @@ def test_episodes_that_end_in_bursts_are_averaged_whole():
     assert result.training_curve("frames", np.array([2000, 4000])).tolist() == [301.5, 601.5]
 
 
-def test_what_must_not_be_averaged_is_flagged_and_left_out():
+def draw_only(monkeypatch, *names):
+    """Leaves the other figures' files empty, because drawing takes most of a report's time."""
+
+    def save_some(figure, path):
+        if path.name in names:
+            return save(figure, path)
+        path.touch()
+        return b""
+
+    monkeypatch.setattr("dqn.support.plotting.save", save_some)
+
+
+def test_what_must_not_be_averaged_is_flagged_and_left_out(monkeypatch):
     for seed in (0, 1):
         make_run(f"good{seed}", "pong", seed, 10)
     shutil.copytree("runs/good0", "runs/twin")
@@ -95,6 +109,7 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out():
     make_run("garbled", "pong", 6, 999).joinpath("config.yaml").write_text("{")
     make_run("nature", "pong", 0, -10, settings={"preprocessing": {"sticky_probability": 0}})
     make_run("tetris", "tetris", 0, 999, steps=2000)
+    draw_only(monkeypatch, "training-frames.png", "aggregates-1.png", "profiles-2.png")
     assert dqn("report", "runs=runs") == 0
 
     flags = {(flag["kind"], flag["where"]) for flag in rows("flags.csv")}
@@ -116,6 +131,7 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out():
     assert not any(row["against"] for row in aggregates)
 
     shutil.rmtree("runs/nature")
+    draw_only(monkeypatch)
     assert dqn("report", "runs=runs", "scores=train") == 0
     assert [path.name for path in Path("runs/report").glob("aggregates*.png")] == ["aggregates.png"]
     assert rows("aggregates.csv")[0]["score"] == "final_training"
@@ -153,7 +169,8 @@ def test_variants_are_told_apart_by_warm_start_and_by_exact_values():
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_names_stay_text():
+def test_names_stay_text(monkeypatch):
+    draw_only(monkeypatch, "training-time.pdf", "aggregates.png", "profiles.png", "improvement.png")
     name = "=1+1 <script>a_b & $x^$ | größe 試験"
     make_run("<b>", "pong", 0, -3, agent=name)
     make_run("other", "pong", 0, 3, agent="_hidden", settings={"agent": {"n_step": 2}})
@@ -207,6 +224,14 @@ def test_status_tells_a_live_run_from_a_dead_one(capsys):
 
     make_run("two", "pong", 0, 1, status="failed", error="\x1b[2J[red]" + "very " * 20 + "bad")
     assert re.search(r"two: \?\[2J\[red\]very .* bad", status())
+
+
+def test_a_letter_that_the_locale_lacks_is_printed_as_an_escape(monkeypatch):
+    make_run("größe-試験", "pong", 0, 1)
+    screen = io.TextIOWrapper(io.BytesIO(), "latin-1")
+    monkeypatch.setattr("sys.stdout", screen)
+    assert dqn("status", "runs=runs") == 0
+    assert r"größe-\u8a66\u9a13" in screen.buffer.getvalue().decode("latin-1")
 
 
 @pytest.mark.parametrize("command", ["status", "report"])

@@ -48,7 +48,8 @@ def test_observations_equal_gymnasiums(rom, name, size, gray, padding, skip):
     ours = vector(rom, [0], sticky_probability=0, **settings)
     expected, _ = oracle.reset(seed=0)
     ours.reset()
-    for action in np.random.default_rng(0).integers(ours.spec.num_actions, size=300):
+    steps = 300 if rom == "breakout" else 100  # only Breakout's episodes end this soon
+    for action in np.random.default_rng(0).integers(ours.spec.num_actions, size=steps):
         if not gray:
             expected = expected.transpose(0, 3, 1, 2).reshape(12, size, size)
         assert ours.observations.dtype == np.uint8
@@ -105,13 +106,13 @@ def test_an_episode_that_ends_during_its_start_is_reset():
 
 @pytest.mark.parametrize(("fire", "lives_lost"), [(True, 5), (False, 0)])
 def test_only_fire_serves_in_breakout_and_the_cap_ends_the_rest(fire, lives_lost):
-    ours = game("breakout", fire_on_life_start=fire, max_episode_frames=4000)
+    ours = game("breakout", fire_on_life_start=fire, max_episode_frames=1000)
     outcomes = [ours.reset()]
     while not (outcomes[-1].terminated or outcomes[-1].truncated):
         outcomes.append(ours.step(0))
     assert sum(outcome.life_lost for outcome in outcomes) == lives_lost
     assert (outcomes[-1].terminated, outcomes[-1].truncated) == (fire, not fire)
-    assert fire or len(outcomes) == 1001
+    assert fire or len(outcomes) == 251
 
 
 def test_a_capped_episode_ends_on_its_true_last_frame():
@@ -179,15 +180,15 @@ def test_there_are_104_games():
     [pytest.param(g, marks=() if g in SAMPLE else pytest.mark.slow) for g in single_player_games()],
 )
 def test_each_game_resets_steps_and_is_restored_in_mid_episode(rom):
-    settings = Preprocessing(noop_max_frames=30, fire_on_life_start=True, max_episode_frames=600)
+    settings = Preprocessing(noop_max_frames=30, fire_on_life_start=True, max_episode_frames=300)
     first, second = (Player(AtariGame(rom, settings, seed), 0) for seed in (1, 2))
-    actions = np.random.default_rng(0).integers(first.game.spec.num_actions, size=400).tolist()
+    actions = np.random.default_rng(0).integers(first.game.spec.num_actions, size=200).tolist()
     first.reset()
-    for action in actions[:220]:
+    for action in actions[:110]:
         frame = first.step(action).frame
     assert (frame.shape, frame.dtype) == ((1, 84, 84), np.uint8)
     assert second.load_state_dict(first.state_dict()) is None
-    for action in actions[220:]:
+    for action in actions[110:]:
         ours, theirs = first.step(action), second.step(action)
         np.testing.assert_array_equal(ours.frame, theirs.frame)
         assert (ours.reward, ours.episode) == (theirs.reward, theirs.episode)

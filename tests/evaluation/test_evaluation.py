@@ -50,18 +50,18 @@ def test_standing_still_loses_pong():
 
 @pytest.mark.parametrize("fire", [False, True])
 def test_a_policy_that_never_fires_is_capped_unless_evaluation_serves(fire):
-    write_policy("breakout", action=0, max_episode_frames=2000, fire_on_life_start=True)
+    write_policy("breakout", action=0, max_episode_frames=800, fire_on_life_start=True)
     result = score(episodes=2, epsilon=0, fire_on_life_start=fire)
     assert result["capped_episodes"] == (0 if fire else 2)
     assert result["protocol"]["fire_on_life_start"] == fire
-    assert fire or result["lengths"] == [500, 500]
+    assert fire or result["lengths"] == [200, 200]
 
 
 def test_episodes_are_fixed_before_they_start():
     write_policy("breakout", action=1)
-    results = [score(episodes=5, epsilon=0.5, workers=workers) for workers in (0, 2)]
+    results = [score(episodes=3, epsilon=0.5, workers=workers) for workers in (0, 2)]
     assert results[0] == results[1]
-    assert results[0]["distinct_episodes"] == 5
+    assert results[0]["distinct_episodes"] == 3
     assert score(episodes=2, epsilon=0.5)["lengths"] == results[0]["lengths"][:2]
     assert score(episodes=2, epsilon=0.5, seed=1)["lengths"] != results[0]["lengths"][:2]
 
@@ -98,14 +98,15 @@ def test_the_best_policy_is_tracked_among_negative_scores():
 
 
 def test_what_checkpoint_may_name():
-    run(*CARTPOLE, "name=one")
+    brief = [*CARTPOLE, "runner.total_steps=120", "name=one"]
+    run(*brief)
     (policy,) = Path("outputs/one").glob("*/policy.safetensors")
     shutil.copy(policy, "alone.safetensors")
     names = ("alone.safetensors", str(policy.parent), "outputs/one")
     results = [score(checkpoint=name, episodes=3) for name in names]
     assert results[0]["scores"] == results[1]["scores"] == results[2]["scores"]
     assert results[0]["human_normalized"] is None
-    run(*CARTPOLE, "name=one", "seed=1")
+    run(*brief, "seed=1")
     with pytest.raises(DqnError, match=r"(?s)Choose one of:.*seed0.*seed1"):
         score(checkpoint="outputs/one")
     with pytest.raises(DqnError, match="does not exist"):

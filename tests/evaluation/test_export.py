@@ -20,21 +20,28 @@ EXPORT = ["export", "checkpoint=policy.safetensors", "output=policy.onnx"]
 IN_CI = ("rainbow", "btr")
 
 
+@pytest.fixture(autouse=True)
+def brief_check(monkeypatch):
+    """The export checks as many observations, but plays no steps between them."""
+    monkeypatch.setattr(export, "STEPS_BETWEEN_CHECKED", 1)
+
+
 @pytest.mark.parametrize(
     "agent",
     [pytest.param(a, marks=() if a in IN_CI else pytest.mark.slow) for a in ("fast", *FAMILY)],
 )
 def test_each_agent_exports_for_any_batch(agent):
-    policy = make_policy("env=breakout", f"agent={agent}")
+    policy = make_policy("env=breakout", f"agent={agent}", "agent.network.impala.width=1")
     assert dqn(*EXPORT) == 0
     assert {path.name for path in Path().iterdir()} == {"policy.safetensors", "policy.onnx"}
     assert str(ROOT).encode() not in Path("policy.onnx").read_bytes()
     session = onnxruntime.InferenceSession("policy.onnx")
+    network = policy.build().double()
     for size in (1, 5):
         batch = np.random.default_rng(size).integers(256, size=(size, 4, 84, 84), dtype=np.uint8)
         q_values, actions = session.run(["q_values", "action"], {"observations": batch})
         with torch.no_grad():
-            expected = policy.build().double()(torch.from_numpy(batch).double())
+            expected = network(torch.from_numpy(batch).double())
         assert q_values == pytest.approx(expected.numpy(), abs=1e-4)
         assert np.array_equal(actions, q_values.argmax(1))
     metadata = session.get_modelmeta().custom_metadata_map

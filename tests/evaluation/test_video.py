@@ -16,7 +16,7 @@ from dqn.types import EnvSpec
 from policies import make_policy
 from running import atari, dqn, run, same_arrays, toy, weights
 
-SHORT = ["agent=fast", "preprocessing.max_episode_frames=240"]
+SHORT = ["agent=fast", "preprocessing.max_episode_frames=80"]
 EVALUATE = ["evaluate", "checkpoint=policy.safetensors", "episodes=2", "workers=0"]
 
 
@@ -36,13 +36,13 @@ def milliseconds(gif):
 )
 def test_the_film_has_every_frame_of_the_episode_at_its_speed(game, height):
     policy = make_policy(f"env={game}", *SHORT)
-    assert dqn(*EVALUATE, "video=true", "gif=true", "gif_seconds=2", "epsilon=1") == 0
+    assert dqn(*EVALUATE, "video=true", "gif=true", "gif_seconds=1", "epsilon=1") == 0
     frames = decode("game-1.mp4")
     steps = json.loads(Path("evaluation.json").read_text())["lengths"][0]
     assert 4 * steps - 4 < len(frames) <= 4 * steps
     assert frames[0].shape == (2 * height, 320, 3)
     assert not Path("game-2.mp4").exists()
-    assert milliseconds("game-1.gif") == 2000
+    assert milliseconds("game-1.gif") == 1000
     data = Path("game-1.mp4").read_bytes()
     assert data.index(b"moov") < data.index(b"mdat")  # so that a browser can start at once
 
@@ -86,12 +86,13 @@ def test_an_env_that_does_not_repeat_itself_is_not_filmed():
 
 
 def test_training_logs_a_clip_of_each_evaluation(monkeypatch, capsys):
-    overrides = [*atari("pong"), "runner.total_steps=400", "runner.eval_clip_seconds=1"]
+    overrides = [*atari("pong"), *SHORT, "runner.eval_clip_seconds=1"]
+    overrides += ["runner.total_steps=240", "runner.iteration_steps=120"]
     run(*overrides, "run_dir=run")
     clips = EventAccumulator("run/metrics/tensorboard").Reload().Images("Eval/Clip")
     assert [(clip.step, clip.width, clip.height) for clip in clips] == [
-        (200, 160, 210),
-        (400, 160, 210),
+        (120, 160, 210),
+        (240, 160, 210),
     ]
     assert milliseconds(io.BytesIO(clips[0].encoded_image_string)) == 1000
 

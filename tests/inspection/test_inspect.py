@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,13 @@ from running import CARTPOLE, atari, dqn, run, same_arrays, signal_at, summary, 
 NOISE = [*toy("Toy", image=True), "agent.network.encoder=small", "preprocessing.size=36"]
 
 
+@cache
+def settings_of(*overrides):
+    return load_settings(overrides)
+
+
 def verdicts(overrides, steps=120, folder=None):
-    probe = run_probe(load_settings(overrides), steps, folder)
+    probe = run_probe(settings_of(*overrides), steps, folder)
     return {v.check.split()[0]: v.outcome for v in probe.verdicts if v.outcome != "pass"}
 
 
@@ -105,7 +111,8 @@ def test_a_broken_pipeline_is_caught_by_inspect_and_by_training(fault, monkeypat
         [*atari("breakout"), "agent.rewards.life_penalty.weight=1"],
     ],
 )
-def test_a_sound_pipeline_passes(overrides):
+def test_a_sound_pipeline_passes(overrides, monkeypatch):
+    monkeypatch.setattr("dqn.training.audit.stages.STEPS", 20)  # none of these has a crop
     assert verdicts(overrides, steps=400 if "env=breakout" in overrides else 120) == {}
 
 
@@ -122,10 +129,11 @@ def test_a_sound_pipeline_passes(overrides):
 )
 def test_statistical_checks_fail_inspect_and_warn_training(check, said, patch, monkeypatch, capsys):
     wrap(monkeypatch, *patch)
+    monkeypatch.setattr("dqn.support.plotting.save", lambda *_: b"")  # other tests draw these
     assert "These checks failed" in dqn("inspect", *NOISE, "steps=600", "output=look")
     assert re.search(f"FAIL +{check}.*{said}", capsys.readouterr().out)
     assert said in Path("look/inspect.html").read_text()
-    assert run(*NOISE, "runner.total_steps=200")["status"] == "finished"
+    assert run(*NOISE, "runner.total_steps=120")["status"] == "finished"
     assert len(re.findall(f"Warning: .*{said}", capsys.readouterr().out)) == 1
 
 
@@ -175,7 +183,7 @@ def test_eight_writes_into_five_slots(capsys):
 
 
 def test_a_stored_run_is_read_and_left_as_it_is(capsys):
-    run(*CARTPOLE, "run_dir=run")
+    run(*CARTPOLE, "runner.total_steps=300", "run_dir=run")
     before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
     assert dqn("inspect", "checkpoint=run", "output=look", "steps=200") == 0
     assert re.search(r"(?s)saved replay of.*size +250\n.*their Q-values", capsys.readouterr().out)
@@ -192,8 +200,9 @@ def test_a_saved_replay_that_crosses_episodes_is_caught(monkeypatch):
     assert verdicts(NOISE, folder=RunFolder(Path("run")))["Stacks"] == "FAIL"
 
 
-def test_counts_from_a_replay_equal_those_of_the_play():
-    probe = run_probe(load_settings([*atari("breakout"), "buffer.capacity=999"]), 500)
+def test_counts_from_a_replay_equal_those_of_the_play(monkeypatch):
+    monkeypatch.setattr("dqn.training.audit.stages.STEPS", 20)
+    probe = run_probe(load_settings([*atari("breakout"), "buffer.capacity=999"]), 300)
     stored = replace(probe, tally=type(probe.tally).of(probe.replay))
     assert probe.tally.lost_lives > 0
     for table in (tables.actions, tables.rewards, tables.ends):

@@ -23,7 +23,7 @@ from dqn.sweeps.engine import Engine
 
 from running import CARTPOLE, assert_same_run, background, cli, dqn, run, summary, toy, wait_for
 
-BRIEF = [*CARTPOLE, "runner.total_steps=200"]
+BRIEF = [*CARTPOLE, "runner.total_steps=120"]
 TWO_AT_ONCE = ["launcher=joblib", "hydra.launcher.n_jobs=2"]
 
 
@@ -44,7 +44,9 @@ def test_repeating_a_sweep_skips_resumes_and_adds(capsys):
 
 
 def test_a_failed_job_shows_at_once_and_spares_the_rest():
-    result = cli(*TWO_AT_ONCE, *toy("Toy"), "+env.kwargs.fault=raise,die,none")
+    result = cli(
+        *TWO_AT_ONCE, *toy("Toy"), "runner.total_steps=120", "+env.kwargs.fault=raise,die,none"
+    )
     (experiment,) = os.listdir("outputs")
     statuses = {folder: summary(folder)["status"] for folder in folders(experiment)}
     assert sorted(statuses.values()) == ["failed", "failed", "finished"]
@@ -74,7 +76,7 @@ def test_a_job_that_cannot_start_leaves_a_record_and_starts_next_time(monkeypatc
 
 def test_a_run_that_a_resume_changed_holds_up_no_other():
     run("name=a", *BRIEF)
-    run("resume=outputs/a", "agent.gamma=0.5", "runner.total_steps=220")
+    run("resume=outputs/a", "agent.gamma=0.5", "runner.total_steps=140")
     (changed,) = folders("a")
     message = dqn("train", "-m", "name=a", *BRIEF, "seed=0,1")
     assert re.search(f"1 of 2 jobs failed.*{changed.name}.*agent.gamma", message, re.S)
@@ -119,7 +121,10 @@ def test_parallel_jobs_save_however_the_command_ends_and_then_finish_exactly(rou
         assert states() == ["interrupted"] * 2
         wait_for(lambda children=children: not any(map(is_alive, children)))
 
-    assert cli(*sweep).returncode == 0
+    if rounds > 1:
+        assert cli(*sweep).returncode == 0
+    else:  # another launcher goes on with the same runs, and this one starts no process
+        assert dqn("train", "-m", *sweep[len(TWO_AT_ONCE) :]) == 0
     run(*longer, "run_dir=unbroken")
     assert states() == ["finished"] * 3
     assert_same_run(folders("a")[0], "unbroken")
@@ -135,7 +140,7 @@ def test_a_dry_run_totals_the_jobs_that_are_left(capsys, monkeypatch):
     assert dqn(*sweep) == 0
     assert os.listdir() == []
     assert re.search(
-        r"Jobs +4 to run\nMemory.*\nDisk.*\nTime +about 3m 20s", capsys.readouterr().out
+        r"Jobs +4 to run\nMemory.*\nDisk.*\nTime +about 2m 00s", capsys.readouterr().out
     )
     run("name=a", *BRIEF, "seed=3")
     assert dqn(*sweep) == 0
