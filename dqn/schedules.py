@@ -25,6 +25,11 @@ def scheduled(shape: str, start: float, end: float, duration: int, step: int) ->
     return end + (start - end) * left
 
 
+def geometric(start: float, end: float, duration: int, step: int) -> float:
+    """Goes from `start` to `end` by the same factor in each step, and then stays."""
+    return end if step >= duration else float(start * (end / start) ** (step / duration))
+
+
 @dataclass
 class Ticker:
     """Counts whole periods and carries the remainder, so that the stride changes no ratio."""
@@ -50,6 +55,9 @@ class Stream(IntEnum):
     WEIGHTS = 4
     EVALUATION = 5
     NOISE = 6
+    PARTS = 7
+    CALLBACKS = 8
+    REWARD_TERMS = 9
 
 
 def derive_seed(seed: int, *path: int) -> int:

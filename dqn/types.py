@@ -63,6 +63,14 @@ class VectorStep:
         return restarted
 
 
+class Horizon(NamedTuple):
+    """How far a batch looks ahead of each state that it draws."""
+
+    n_step: int
+    gamma: float
+    sequence_steps: int = 0  # single steps that are also returned one by one
+
+
 @dataclass(frozen=True)
 class Batch:
     """Sampled n-step transitions. The flags are the last step's; only `discounts` bootstraps."""
@@ -76,3 +84,9 @@ class Batch:
     discounts: Array
     ids: Array  # how many transitions the replay had taken before each of these
     weights: Array | None = None  # importance weights, from prioritized sampling
+    # With sequences, these have the shape (batch, steps, ...), and step k starts k after `states`.
+    sequence_actions: Array | None = None
+    sequence_rewards: Array | None = None
+    sequence_states: Array | None = None  # what each step led to
+    sequence_terminated: Array | None = None
+    sequence_mask: Array | None = None  # false past an episode's end or the newest stored step

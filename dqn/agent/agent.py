@@ -2,35 +2,54 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from dqn.agent.averaging import Follower
 from dqn.agent.compiled import CompiledUpdate
-from dqn.agent.exploration import epsilon_greedy
-from dqn.agent.optimizer import Optimizer
+from dqn.agent.exploration import (
+    ActingInputs,
+    build_exploration,
+    checked_actions,
+    shared_epsilon_rule,
+)
+from dqn.agent.optimizer import build_optimizer
 from dqn.agent.targets import build_rule
-from dqn.agent.transfer import DeviceBatch, to_device
+from dqn.agent.term_set import TermSet
+from dqn.agent.transfer import DeviceBatch, Sequences, sequences_to_device, to_device
 from dqn.agent.update import Update, UpdateResult
-from dqn.errors import DqnError
-from dqn.networks import QNetwork, Use
+from dqn.errors import ConfigError, DqnError
+from dqn.networks import QNetwork
 from dqn.replay import ReplayBuffer
 from dqn.replay.rollout import Rollout, RolloutBatch
-from dqn.schedules import Stream, Ticker, derive_seed, linear, scheduled
+from dqn.schedules import Stream, Ticker, derive_seed, geometric, linear, scheduled
 from dqn.settings import AgentSettings
+from dqn.settings.fields import is_plugin
 from dqn.support.devices import seeded
-from dqn.types import Array, Batch, State
+from dqn.support.named_metrics import Logged, collecting
+from dqn.support.part_state import load_part, save_part
+from dqn.types import Array, Batch, Horizon, State
 
 NORMALIZER_SAMPLES = 1_000
+CPU = torch.device("cpu")
 
 
 def normalizer_samples(replay: ReplayBuffer) -> Array:
     """Returns evenly spaced observations from the replay, to fit the input normaliser to."""
     slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
     return replay.gather(slots).states
+
+
+def _term_parameters(terms: Mapping[str, nn.Module]) -> dict[str, Tensor]:
+    return {
+        f"loss_terms.{name}.{inner}": parameter
+        for name, term in terms.items()
+        for inner, parameter in term.named_parameters()
+    }
 
 
 class Agent:
@@ -48,31 +67,85 @@ class Agent:
         self.device = torch.device(device)
         self.online = network.to(self.device)
         self.target = self._frozen_copy() if bootstraps else None
-        self.policy = self._frozen_copy() if settings.policy_average_updates > 1 else self.online
-        """The network that is evaluated and stored: the online one, or a running average of it."""
-        self.optimizer = Optimizer(self.online, settings.optimizer)
-        rule = build_rule(settings.target)
-        update = Update(self.online, self.target, rule, self.optimizer, settings)
+        self.actor = self.target if self.target and settings.target.acts else self.online
+        """The network that chooses the actions in training."""
+        averaged = settings.policy_average_updates > 1 and self.actor is self.online
+        self.policy = self._frozen_copy() if averaged else self.actor
+        """The network that is evaluated and stored: the actor, or a running average of it."""
+        with seeded(CPU, derive_seed(seed, Stream.PARTS)):
+            self._terms = TermSet(settings.loss_terms, self.online, self.device)
+            self.rule = build_rule(settings.target)
+            self.exploration = build_exploration(settings.exploration, network.spec)
+        self.loss_terms = self._terms.online
+        """The modules of `agent.loss_terms`, by name."""
+        self.optimizer = build_optimizer(
+            self.online, settings.optimizer, _term_parameters(self.loss_terms)
+        )
+        update = Update(self.online, self.target, self.rule, self.optimizer, settings, self._terms)
         self._update = CompiledUpdate(update, self.device) if compiled else update
         self.updates = self.target_syncs = 0
-        self._target_ticker = Ticker(settings.target.period_steps)
+        self.steps = 0
+        """The run's step, which the loop sets for the exploration rule."""
+        self.warming_up = False
+        """While the loop sets this, epsilon-greedy acting takes the place of the rule."""
+        self.keep_gradients = False
+        self.gradients: dict[str, Tensor] = {}
+        """Those of the last update before clipping, if `keep_gradients` was set."""
+        self._horizon_start = 0
+        target = settings.target
+        self._target_ticker = Ticker(target.period_updates or target.period_steps)
         self._rng = np.random.default_rng(seed)
         self._noise_seeds = np.random.default_rng(derive_seed(seed, Stream.NOISE))
         # A user's layers may need train mode and keep running statistics, as batch norm does.
         self._needs_train_mode = bool(settings.network.plugins)
-        stored = self.online.state_dict()
-        self._buffer_names = [
-            name
-            for name, _ in self.online.named_buffers()
-            if name in stored and not name.startswith("scaler.")
-        ]
+        self._targets = [Follower(t, self.loss_terms[n]) for n, t in self._terms.target.items()]
+        self._targets += [Follower(self.target, self.online)] if self.target else []
+        self._average = Follower(self.policy, self.online) if averaged else None
 
     def act(self, observations: Array, epsilon: float) -> Array:
-        choose = partial(self.online.greedy_actions, use=Use.EXPLORE)
+        """Returns an action for each observation, by the exploration rule."""
+        inputs = ActingInputs(observations, self.actor, epsilon, self.steps, self._rng)
+        path = self.settings.exploration.rule
         with self._seeded_noise():
-            return epsilon_greedy(
-                choose, observations, self.online.head.num_actions, epsilon, self._rng
-            )
+            if self.warming_up:
+                return shared_epsilon_rule(inputs)
+            if is_plugin(path):
+                return checked_actions(self.exploration, path, inputs)
+            return self.exploration(inputs)
+
+    @property
+    def horizon(self) -> Horizon:
+        """What the next batch should be drawn with. n and 1 - gamma move geometrically."""
+        settings, schedule = self.settings, self.settings.horizon
+        n_step, gamma = settings.n_step, settings.gamma
+        clock = (schedule.decay_updates, self.updates - self._horizon_start)
+        if schedule.start_n_step:
+            n_step = round(geometric(schedule.start_n_step, n_step, *clock))
+        if schedule.start_gamma is not None:
+            gamma = 1 - geometric(1 - schedule.start_gamma, 1 - gamma, *clock)
+        return Horizon(n_step, gamma, self._terms.sequence_steps)
+
+    def restart_horizon(self) -> None:
+        """Begins the schedules of n and gamma again."""
+        self._horizon_start = self.updates
+
+    def parameters(self, which: str = "online") -> dict[str, Tensor]:
+        """By name, those of the `online`, `target` or `policy` network, with its loss terms'.
+
+        A term's are named `loss_terms.NAME.*`. It is empty for a network that the agent lacks.
+        """
+        if which not in ("online", "target", "policy"):
+            raise ConfigError(f"There is no network {which!r}. Use online, target or policy.")
+        network = self._networks().get(which)
+        terms = {"online": self.loss_terms, "target": self._terms.target}.get(which, {})
+        return {**dict(network.named_parameters() if network else ()), **_term_parameters(terms)}
+
+    def fresh_parameters(self) -> dict[str, Tensor]:
+        """Newly initialised values for `parameters()`, drawn from torch's global generator."""
+        network = QNetwork(self.online.spec, self.online.settings)
+        terms = self._terms.fresh(network)
+        fresh = {**dict(network.named_parameters()), **_term_parameters(terms)}
+        return {name: value.detach().to(self.device) for name, value in fresh.items()}
 
     def fit_normalizer(self, observations: Array) -> None:
         for network in self._networks().values():
@@ -93,18 +166,41 @@ class Agent:
             * linear(0.0, 1.0, optimizer.ramp_updates, self.updates + 1)
         )
 
-    def update(self, batch: Batch | DeviceBatch, step: int = 0) -> UpdateResult:
+    def update(
+        self, batch: Batch | DeviceBatch, step: int = 0, sequences: Sequences | None = None
+    ) -> UpdateResult:
         """Takes a gradient step, unless a target, the loss or the gradient is not finite."""
         if self.target is None:
             batch = self._with_whole_returns(batch)
-        tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
+        if isinstance(batch, Batch):
+            sequences = sequences_to_device(batch, self.device)
+            batch = to_device(batch, self.device)
+        if (needed := self._terms.sequence_steps) > (sequences.mask.shape[1] if sequences else 0):
+            raise DqnError(
+                f"A loss term needs sequences of {needed} steps, and this batch lacks them. Set "
+                "replay.horizon = agent.horizon before you sample."
+            )
+        weights = self._terms.weights(step)
         if self._needs_train_mode:
             self.online.train()
-        with self._seeded_noise():
-            result, skip = self._update(tensors, self.learning_rate(step))
+        logged: Logged = []
+        with self._seeded_noise(), collecting(logged):
+            stepped = self._update(
+                batch, self.learning_rate(step), sequences, weights, self.keep_gradients
+            )
         if self._needs_train_mode:
             self.online.eval()
-        self._sync_copies(skip)
+        self._sync_copies(stepped.skip)
+        self.gradients = dict(zip(self.optimizer.names, stepped.gradients, strict=False))
+        result = UpdateResult(*stepped.statistics)
+        result.metrics = {
+            **dict(logged),
+            **stepped.metrics,
+            **{f"LossWeight/{n}": w for n, w in zip(self._terms.active, weights, strict=True)},
+            "Loss": result.loss,
+            "Learner/QValue": result.mean_q,
+            "Learner/GradientNorm": result.gradient_norm,
+        }
         return result
 
     def _with_whole_returns(self, batch: Batch | DeviceBatch) -> Batch | DeviceBatch:
@@ -143,42 +239,42 @@ class Agent:
         settings = self.settings
         self.updates += 1
         self.online.track_spectral_norms()
-        if self.target is not None:
+        if self._targets:
             # Each update counts as a fixed number of steps, so the env count cannot shift a sync.
-            for _ in range(self._target_ticker.advance(settings.steps_per_update)):
-                self._blend(self.target, settings.target.tau, skip)
+            target = settings.target
+            passed = 1 if target.period_updates else settings.steps_per_update
+            for _ in range(self._target_ticker.advance(passed)):
+                for follower in self._targets:
+                    follower.move(target.tau, skip)
                 self.target_syncs += 1
-        if self.policy is not self.online:
-            self._blend(self.policy, 1 / min(self.updates, settings.policy_average_updates), skip)
-
-    def _blend(self, network: QNetwork, rate: float, skip: Tensor) -> None:
-        """Moves `network` towards the online network by Polyak averaging. A rate of 1 copies."""
-        weight = rate * ~skip
-        pairs: list[tuple[Tensor, Tensor]] = [
-            *zip(network.parameters(), self.online.parameters(), strict=True),
-            *(
-                (network.get_buffer(name), self.online.get_buffer(name))
-                for name in self._buffer_names
-            ),
-        ]
-        for tensor, online in pairs:
-            if rate == 1 or not tensor.is_floating_point():
-                tensor.copy_(online)
-            else:
-                tensor.lerp_(online, weight)
-        if rate < 1:
-            network.track_spectral_norms()
+        if self._average:
+            self._average.move(1 / min(self.updates, settings.policy_average_updates), skip)
 
     def _networks(self) -> dict[str, QNetwork]:
-        others = {"target": self.target, "policy": self.policy}
-        copies = {name: n for name, n in others.items() if n is not None and n is not self.online}
-        return {"online": self.online} | copies
+        networks = {"online": self.online}
+        if self.target is not None:
+            networks["target"] = self.target
+        if self.policy is not self.actor:
+            networks["policy"] = self.policy
+        return networks
+
+    def _parts(self) -> dict[str, object]:
+        """The parts that may keep state of their own."""
+        return {
+            f"target rule {self.settings.target.rule}": self.rule,
+            f"exploration rule {self.settings.exploration.rule}": self.exploration,
+            **{f"loss term {name}": term for name, term in self.loss_terms.items()},
+            **{f"target of loss term {name}": term for name, term in self._terms.target.items()},
+        }
 
     def is_finite(self) -> bool:
         """Returns whether all weights and all of the optimiser's state are finite."""
-        parts = [network.weights() for network in self._networks().values()]
-        parts += self.optimizer.state_dict().values()
-        return all(np.isfinite(array).all() for part in parts for array in part.values())
+        arrays = [array for n in self._networks().values() for array in n.weights().values()]
+        return (
+            all(np.isfinite(array).all() for array in arrays)
+            and all(p.isfinite().all() for p in _term_parameters(self.loss_terms).values())
+            and self.optimizer.is_finite()
+        )
 
     def load_weights(self, weights: State) -> None:
         """Puts the same weights in every network."""
@@ -194,6 +290,8 @@ class Agent:
             "target_ticker": self._target_ticker.carried,
             "rng": self._rng.bit_generator.state,
             "noise_rng": self._noise_seeds.bit_generator.state,
+            "horizon_start": self._horizon_start,
+            "parts": {name: save_part(name, part) for name, part in self._parts().items()},
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -204,3 +302,6 @@ class Agent:
         self._target_ticker.restore(state["target_ticker"])
         self._rng.bit_generator.state = state["rng"]
         self._noise_seeds.bit_generator.state = state["noise_rng"]
+        self._horizon_start = state.get("horizon_start", 0)
+        for name, part in self._parts().items():
+            load_part(name, part, state.get("parts", {}).get(name))

@@ -1,17 +1,16 @@
 """Compiles the update into one graph, which a CUDA device replays without the host."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
 
-from dqn.agent.transfer import DeviceBatch
-from dqn.agent.update import Update, UpdateResult
+from dqn.agent.transfer import DeviceBatch, Sequences
+from dqn.agent.update import Stepped, Update
 from dqn.support.torch_private import compile_errors, mark_static_address
 
 logger = logging.getLogger(__name__)
-Compiled = Callable[[DeviceBatch, Tensor], tuple[UpdateResult, Tensor]]
+Compiled = Callable[..., Stepped]
 
 
 class CompiledUpdate:
@@ -27,20 +26,34 @@ class CompiledUpdate:
             update.__call__, fullgraph=True, dynamic=False, mode=mode
         )
 
-    def __call__(self, batch: DeviceBatch, learning_rate: float) -> tuple[UpdateResult, Tensor]:
+    def __call__(
+        self,
+        batch: DeviceBatch,
+        learning_rate: float,
+        sequences: Sequences | None = None,
+        term_weights: Sequence[float] = (),
+        keep_gradients: bool = False,
+    ) -> Stepped:
         if self._compiled is None:
-            return self._plain(batch, learning_rate)
-        # The rate is passed as a tensor, because each new float would compile a new graph.
-        rate = torch.full((), learning_rate, device=self._device)
+            return self._plain(batch, learning_rate, sequences, term_weights, keep_gradients)
+        # These are passed as tensors, because each new float would compile a new graph.
+        rate, *weights = (
+            torch.full((), value, device=self._device) for value in (learning_rate, *term_weights)
+        )
         torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
         try:
-            result, skip = self._compiled(batch, rate)
+            stepped = self._compiled(batch, rate, sequences, weights, keep_gradients)
         except compile_errors() as error:
             logger.warning(
                 "runner.compile=true does not work here, so the update runs uncompiled: %s",
                 str(error).strip().partition("\n")[0],
             )
             self._compiled = None
-            return self._plain(batch, learning_rate)
+            return self(batch, learning_rate, sequences, term_weights, keep_gradients)
         # The graph's next replay overwrites its outputs, and these are read later.
-        return UpdateResult(*(tensor.clone() for tensor in result)), skip
+        return Stepped(
+            tuple(tensor.clone() for tensor in stepped.statistics),
+            {name: torch.as_tensor(value).clone() for name, value in stepped.metrics.items()},
+            stepped.skip,
+            [gradient.clone() for gradient in stepped.gradients],
+        )

@@ -1,19 +1,51 @@
-"""Epsilon-greedy acting."""
+"""Exploration rules choose each env's action in training."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
+from dqn.errors import ConfigError
+from dqn.networks import QNetwork, Use
 from dqn.schedules import scheduled
 from dqn.settings import AgentSettings
-from dqn.types import Array
+from dqn.settings.parts import ExplorationSettings
+from dqn.support.named_metrics import log_metric
+from dqn.support.plugins import blaming, load_callable
+from dqn.types import Array, EnvSpec
+
+KEY = "agent.exploration.rule"
+
+
+@dataclass(frozen=True)
+class ActingInputs:
+    """What an exploration rule sees. It returns one action for each env."""
+
+    observations: Array  # (envs, *observation_shape)
+    network: QNetwork
+    epsilon: float  # from the schedule under agent.epsilon
+    steps: int
+    rng: np.random.Generator  # its state is in the checkpoint
+
+    @cached_property
+    def q_values(self) -> Array:
+        """(envs, actions), with the noise of any noisy layers. The network runs when it is read."""
+        return self.network.q_values(self.observations, Use.EXPLORE)
+
+
+ExplorationRule = Callable[[ActingInputs], Array]
 
 
 def epsilon_at(agent: AgentSettings, step: int, warmup_steps: int) -> float:
     """Returns epsilon at `step`. It is 0 with noisy layers, unless `with_noise` asks for both."""
     epsilon = agent.epsilon
     replaced = agent.network.noisy and not epsilon.with_noise
-    if replaced or (epsilon.off_step is not None and step >= epsilon.off_step):
+    if (
+        replaced
+        or not agent.reads_epsilon
+        or (epsilon.off_step is not None and step >= epsilon.off_step)
+    ):
         return 0.0
     return scheduled(
         epsilon.schedule, epsilon.start, epsilon.end, epsilon.decay_steps, step - warmup_steps
@@ -24,7 +56,7 @@ def epsilon_greedy(
     greedy_actions: Callable[[Array], Array],
     observations: Array,
     num_actions: int,
-    epsilon: float,
+    epsilon: float | Array,
     rng: np.random.Generator,
 ) -> Array:
     """Each env explores independently. The network runs only if some env acts greedily."""
@@ -33,3 +65,60 @@ def epsilon_greedy(
     if explores.all():
         return random_actions
     return np.where(explores, random_actions, greedy_actions(observations))
+
+
+def shared_epsilon_rule(inputs: ActingInputs, epsilon: float | Array | None = None) -> Array:
+    return epsilon_greedy(
+        lambda _: inputs.q_values.argmax(axis=1),
+        inputs.observations,
+        inputs.network.head.num_actions,
+        inputs.epsilon if epsilon is None else epsilon,
+        inputs.rng,
+    )
+
+
+def per_env_epsilon_rule(inputs: ActingInputs, largest: float, alpha: float) -> Array:
+    """Ape-X (Horgan et al., 2018): env i of N has epsilon ** (1 + alpha * i / (N - 1))."""
+    epsilons = largest ** np.linspace(1, 1 + alpha, len(inputs.observations))
+    log_metric("Exploration/MeanEpsilon", epsilons)
+    return shared_epsilon_rule(inputs, epsilons)
+
+
+def boltzmann_rule(inputs: ActingInputs, temperature: float) -> Array:
+    """Samples from softmax(Q / temperature), as the largest of those logits plus Gumbel noise."""
+    logits = inputs.q_values.astype(np.float64) / temperature
+    actions: Array = (logits + inputs.rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return actions
+
+
+def noisy_rule(inputs: ActingInputs) -> Array:
+    """Fortunato et al., 2018: greedy on Q-values that the noisy layers perturb."""
+    actions: Array = inputs.q_values.argmax(axis=1)
+    return actions
+
+
+def build_exploration(settings: ExplorationSettings, spec: EnvSpec) -> ExplorationRule:
+    rules: dict[str, ExplorationRule] = {
+        "epsilon_greedy": shared_epsilon_rule,
+        "per_env_epsilon": partial(
+            per_env_epsilon_rule, largest=settings.largest_epsilon, alpha=settings.alpha
+        ),
+        "boltzmann": partial(boltzmann_rule, temperature=settings.temperature),
+        "noisy": noisy_rule,
+    }
+    return rules.get(settings.rule) or load_callable(
+        KEY, settings.rule, ("inputs",), settings.options, spec=spec, num_actions=spec.num_actions
+    )
+
+
+def checked_actions(rule: ExplorationRule, path: str, inputs: ActingInputs) -> Array:
+    """Calls the user's rule. A negative action would index the game's from the end."""
+    with blaming(KEY, path):
+        actions = np.asarray(rule(inputs))
+    envs, count = len(inputs.observations), inputs.network.head.num_actions
+    fits = actions.shape == (envs,) and actions.dtype.kind in "iu"
+    if not (fits and 0 <= actions.min() <= actions.max() < count):
+        raise ConfigError(
+            f"{KEY}={path} chose {actions!r}. Return {envs} whole numbers from 0 to {count - 1}."
+        )
+    return actions.astype(np.int64)

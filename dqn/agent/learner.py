@@ -1,26 +1,40 @@
 """Runs the gradient steps, then updates priorities and metrics."""
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dqn.agent import Agent, UpdateResult
 from dqn.agent.agent import normalizer_samples
 from dqn.agent.c51_support import wider_support
 from dqn.agent.guards import Guards, Link
-from dqn.agent.transfer import DeviceBatch, to_device
+from dqn.agent.transfer import DeviceBatch, Sequences, sequences_to_device, to_device
 from dqn.networks.heads import CategoricalHead
 from dqn.replay import ReplayBuffer
+from dqn.replay.custom_sampler import CustomSampler
 from dqn.replay.rollout import rollout_batches
 from dqn.schedules import Ticker, linear
 from dqn.settings import BufferSettings
+from dqn.support.named_metrics import Logged
 from dqn.support.progress import Stopwatch
 from dqn.types import Array, Batch, State
 
 SUPPORT_CHECK_UPDATES = 250
 SUPPORT_CHECK_SAMPLES = 128
 STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
+
+
+class Drawn(NamedTuple):
+    """A batch on the host, and the same on the learner's device."""
+
+    batch: Batch
+    tensors: DeviceBatch
+    sequences: Sequences | None
 
 
 class Learner:
@@ -46,7 +60,12 @@ class Learner:
         self._sums = np.zeros(len(STATISTICS))
         self._summed = 0
         self._needs_fit = True
-        self._prefetched: tuple[Batch, DeviceBatch] | None = None
+        self._prefetched: Drawn | None = None
+        self.logged: Logged = []
+        """What parts logged outside an update, and what `review` has yet to read."""
+        self._named: dict[str, list[float]] = {}  # the sum and the count of each
+        self.around_update: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered for each update, which is how callbacks run before and after it."""
 
     def is_ready(self, new_steps: int) -> bool:
         """Returns whether `learn` has enough data to make an update."""
@@ -62,7 +81,7 @@ class Learner:
         )
         self._fit_normalizer()
         for _ in range(self._ticker.advance(new_steps)):
-            self._update(steps, *(self._prefetched or self._draw(importance)))
+            self._update(steps, self._prefetched or self._draw(importance))
             self._prefetched = self._draw(importance) if buffer.prefetch else None
             self._review_if_due()
             if self._agent.updates % SUPPORT_CHECK_UPDATES == 0:
@@ -76,7 +95,7 @@ class Learner:
         count = min(replay.size, SUPPORT_CHECK_SAMPLES)
         batch = replay.gather(np.linspace(0, replay.size - 1, count, dtype=np.int64))
         next_values = network.q_values(batch.next_states).max(axis=1)
-        low, high = network.head.support[[0, -1]].tolist()
+        low, high = network.settings.c51.low, network.settings.c51.high
         if ends := wider_support(batch.rewards, batch.discounts, next_values, low, high):
             self._guards.record_narrow_support(low, high, ends, steps)
         self._watch.lap("learning")
@@ -86,16 +105,23 @@ class Learner:
             self._agent.fit_normalizer(normalizer_samples(self._replay))
         self._needs_fit = False
 
-    def _draw(self, importance: float) -> tuple[Batch, DeviceBatch]:
-        return self._to_device(self._replay.sample(self._agent.settings.batch_size, importance))
+    def _draw(self, importance: float) -> Drawn:
+        agent = self._agent
+        self._replay.horizon = horizon = agent.horizon
+        if agent.settings.horizon.start_n_step or agent.settings.horizon.start_gamma is not None:
+            self.logged += [("Learner/NStep", horizon.n_step), ("Learner/Gamma", horizon.gamma)]
+        return self._to_device(self._replay.sample(agent.settings.batch_size, importance))
 
-    def _to_device(self, batch: Batch) -> tuple[Batch, DeviceBatch]:
-        tensors = to_device(batch, self._agent.device)
+    def _to_device(self, batch: Batch) -> Drawn:
+        device = self._agent.device
+        drawn = Drawn(batch, to_device(batch, device), sequences_to_device(batch, device))
         self._watch.lap("sampling")
-        return batch, tensors
+        return drawn
 
-    def _update(self, steps: int, batch: Batch, tensors: DeviceBatch) -> None:
-        self._unreviewed.append((steps, batch, self._agent.update(tensors, steps)))
+    def _update(self, steps: int, drawn: Drawn) -> None:
+        with self.around_update():
+            result = self._agent.update(drawn.tensors, steps, drawn.sequences)
+            self._unreviewed.append((steps, drawn.batch, result))
         self._watch.lap("learning")
 
     def _review_if_due(self) -> None:
@@ -118,10 +144,23 @@ class Learner:
             finite = np.isfinite(errors)
             if not finite.all():
                 self._guards.record(Link.PRIORITY, steps, vars(batch))
-            if batch.weights is not None:
+            if batch.weights is not None or isinstance(self._replay.sampler, CustomSampler):
                 self._replay.update_priorities(batch.ids, errors)
             self._sums += (loss, mean_q, errors[finite].sum() / max(1, finite.sum()), norm)
             self._summed += 1
+            self.logged += [item for item in result.metrics.items() if item[0] not in STATISTICS]
+        if self.logged:
+            self._read_logged()
+
+    def _read_logged(self) -> None:
+        """Reads all the tensors together, so that the host waits once."""
+        tensors = [v.to(self._agent.device) for _, v in self.logged if isinstance(v, Tensor)]
+        values = iter(torch.stack(tensors).tolist() if tensors else ())
+        for name, value in self.logged:
+            total = self._named.setdefault(name, [0.0, 0])
+            total[0] += next(values) if isinstance(value, Tensor) else value
+            total[1] += 1
+        self.logged.clear()
 
     def check_weights(self, steps: int, evidence: State | None = None) -> None:
         if not self._agent.is_finite():
@@ -132,23 +171,26 @@ class Learner:
         self.review()
         sums, count = self._sums.tolist(), self._summed
         self._sums, self._summed = np.zeros(len(STATISTICS)), 0
-        return {name: total / count for name, total in zip(STATISTICS, sums, strict=True) if count}
+        named, self._named = self._named, {}
+        means = {name: total / count for name, total in zip(STATISTICS, sums, strict=True) if count}
+        return {name: total / count for name, (total, count) in named.items()} | means
 
     def state_dict(self) -> State:
         return {
             "ticker": self._ticker.carried,
             "sums": self._sums,
             "summed": self._summed,
-            "prefetched": vars(self._prefetched[0]) if self._prefetched else None,
+            "named": self._named,
+            "prefetched": vars(self._prefetched.batch) if self._prefetched else None,
         }
 
     def load_state_dict(self, state: State, keep_batch: bool = True) -> None:
         """`keep_batch=False` drops a prefetched batch, for when its replay has been lost."""
         self._ticker.restore(state["ticker"])
         self._sums, self._summed = state["sums"], state["summed"]
+        self._named = state.get("named", {})
         if state["prefetched"] and keep_batch:
-            batch = Batch(**state["prefetched"])
-            self._prefetched = batch, to_device(batch, self._agent.device)
+            self._prefetched = self._to_device(Batch(**state["prefetched"]))
 
 
 class RolloutLearner(Learner):
@@ -166,11 +208,12 @@ class RolloutLearner(Learner):
             return
         due, self._waited = self._ticker.advance(ring.capacity), 0
         self._fit_normalizer()
+        ring.horizon = self._agent.horizon
         batches = rollout_batches(
             ring, self._best_values, self._buffer_settings.trace_lambda, batch_size
         )
         for _ in range(due):
-            self._update(steps, *self._to_device(next(batches)))
+            self._update(steps, self._to_device(next(batches)))
             self._review_if_due()
 
     def _best_values(self, observations: Array) -> Array:

@@ -1,14 +1,19 @@
 """The optimisers. Their state is keyed by parameter name, so it can be stored and remapped."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from dqn.errors import ConfigError
 from dqn.settings import OptimizerSettings
+from dqn.support.part_state import decode, encode
+from dqn.support.plugins import blaming, load_plugin
 from dqn.types import State
 
 BETA1, BETA2 = 0.9, 0.999
@@ -60,15 +65,27 @@ METHODS = {
 }
 
 
+def _trained(network: nn.Module, others: Mapping[str, Tensor] | None) -> dict[str, Tensor]:
+    named = {**dict(network.named_parameters()), **(others or {})}
+    return {name: parameter for name, parameter in named.items() if parameter.requires_grad}
+
+
 class Optimizer:
-    def __init__(self, network: nn.Module, settings: OptimizerSettings) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        settings: OptimizerSettings,
+        others: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """`others` are parameters outside the network, such as a loss term's."""
         self._eps = settings.eps
         self._method = METHODS[settings.name]
-        self._weight_decay = settings.weight_decay if settings.name == "adamw" else 0.0
         self._fusable = self._method.direction is adam_direction
-        named = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        named = _trained(network, others)
         self.names = list(named)
         self.parameters: list[Tensor] = list(named.values())
+        decay = settings.weight_decay if settings.name == "adamw" else 0.0
+        self._decays = [decay * (settings.decay_vectors or p.ndim > 1) for p in self.parameters]
         self._state = {
             "mean": {name: torch.zeros_like(p) for name, p in named.items()},
             "square": {name: torch.zeros_like(p) for name, p in named.items()},
@@ -103,15 +120,15 @@ class Optimizer:
         method, taken = self._method, (~skip).float()  # a skipped step has every rate at 0
         rate = learning_rate * taken
         states = (part.values() for part in self._state.values())
-        for raw, weight, mean, square, steps in zip(
-            gradients, self.parameters, *states, strict=True
+        for raw, weight, mean, square, steps, decay in zip(
+            gradients, self.parameters, *states, self._decays, strict=True
         ):
             gradient = (raw if divisor is None else raw / divisor).masked_fill(skip, 0.0)
             steps.add_(taken)
             mean.lerp_(gradient, (1 - method.mean_decay) * taken)
             square.lerp_(gradient * gradient, (1 - method.square_decay) * taken)
-            if self._weight_decay:
-                weight.mul_(1 - rate * self._weight_decay)
+            if decay:
+                weight.mul_(1 - rate * decay)
             direction = method.direction(gradient, mean, square, steps.clamp(min=1), self._eps)
             weight.addcmul_(direction, rate, value=-1)
 
@@ -127,26 +144,42 @@ class Optimizer:
             g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
             for g, p in zip(gradients, self.parameters, strict=True)
         ]
-        means, squares, steps = (list(part.values()) for part in self._state.values())
-        adam(
-            self.parameters,
-            gradients,
-            means,
-            squares,
-            [],
-            steps,
-            fused=True,
-            grad_scale=divisor,
-            found_inf=skip.float(),
-            amsgrad=False,
-            beta1=BETA1,
-            beta2=BETA2,
-            lr=learning_rate,
-            weight_decay=self._weight_decay,
-            decoupled_weight_decay=True,
-            eps=self._eps,
-            maximize=False,
-        )
+        columns = (self.parameters, gradients, *(part.values() for part in self._state.values()))
+        for decay in set(self._decays):
+            chosen = [one == decay for one in self._decays]
+            weights, their_gradients, means, squares, steps = (
+                list(compress(column, chosen)) for column in columns
+            )
+            adam(
+                weights,
+                their_gradients,
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                grad_scale=divisor,
+                found_inf=skip.float(),
+                amsgrad=False,
+                beta1=BETA1,
+                beta2=BETA2,
+                lr=learning_rate,
+                weight_decay=decay,
+                decoupled_weight_decay=True,
+                eps=self._eps,
+                maximize=False,
+            )
+
+    def forget(self, name: str, where: Tensor | None = None) -> None:
+        """Zeroes a parameter's moments `where` that mask is true, or all of its state."""
+        for kind, part in self._state.items():
+            if where is None:
+                part[name].zero_()
+            elif kind != "steps":
+                part[name].masked_fill_(where, 0)
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(tensor.cpu().numpy()).all() for tensor in self.tensors())
 
     def state_dict(self) -> State:
         return {
@@ -158,3 +191,82 @@ class Optimizer:
         for kind, part in self._state.items():
             for name, tensor in part.items():
                 tensor.copy_(torch.from_numpy(state[kind][name]))
+
+
+class TorchOptimizer:
+    """Any `torch.optim.Optimizer`. The host decides on a skip, so each update waits for a GPU."""
+
+    KEY = "agent.optimizer.name"
+
+    def __init__(
+        self, network: nn.Module, settings: OptimizerSettings, others: Mapping[str, Tensor]
+    ) -> None:
+        self._path, self._named = settings.name, _trained(network, others)
+        self.names, self.parameters = list(self._named), list(self._named.values())
+        if "lr" in settings.options:
+            raise ConfigError("Set agent.optimizer.learning_rate in place of the option lr.")
+        options = {"lr": settings.learning_rate, **settings.options}
+        make = load_plugin(self.KEY, self._path, ("parameters",), options)
+        with blaming(self.KEY, self._path):
+            self.inner = make(self.parameters)
+        if not isinstance(self.inner, torch.optim.Optimizer):
+            raise ConfigError(f"{self.KEY}={self._path} must give a torch.optim.Optimizer.")
+        # A factory may give some groups a rate of their own, which the schedule then scales.
+        self._scales = [group["lr"] / settings.learning_rate for group in self.inner.param_groups]
+        self._steps = 0
+
+    def tensors(self) -> list[Tensor]:
+        values = (value for state in self.inner.state.values() for value in state.values())
+        return [value for value in values if isinstance(value, Tensor)]
+
+    def step(
+        self,
+        gradients: list[Tensor],
+        learning_rate: float | Tensor,
+        divisor: Tensor | None,
+        skip: Tensor,
+    ) -> None:
+        if skip:
+            return
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            clipped = gradient if divisor is None else gradient / divisor
+            parameter.grad = torch.empty_like(parameter).copy_(clipped)
+        for group, scale in zip(self.inner.param_groups, self._scales, strict=True):
+            group["lr"] = float(learning_rate) * scale
+        with blaming(self.KEY, self._path):
+            self.inner.step()
+        self._steps += 1
+
+    def forget(self, name: str, where: Tensor | None = None) -> None:
+        """Zeroes a parameter's moments `where` that mask is true, or drops all of its state."""
+        parameter = self._named[name]
+        if where is None:
+            self.inner.state.pop(parameter, None)
+            return
+        for value in self.inner.state.get(parameter, {}).values():
+            if isinstance(value, Tensor) and value.shape == parameter.shape:
+                value.masked_fill_(where, 0)
+
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in self.tensors())
+
+    def state_dict(self) -> State:
+        return {"steps": {"all": self._steps}, "torch": encode(self.inner.state_dict()["state"])}
+
+    def load_state_dict(self, state: State) -> None:
+        """The groups' options stay those of the settings, which a resume may have changed."""
+        self._steps = state["steps"]["all"]
+        self.inner.load_state_dict(self.inner.state_dict() | {"state": decode(state["torch"])})
+        for parameter, moments in self.inner.state.items():
+            for name, value in moments.items():  # fused kernels walk raw memory
+                if isinstance(value, Tensor) and value.shape == parameter.shape:
+                    moments[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+
+
+AnyOptimizer = Optimizer | TorchOptimizer
+
+
+def build_optimizer(
+    network: nn.Module, settings: OptimizerSettings, others: Mapping[str, Tensor]
+) -> AnyOptimizer:
+    return (Optimizer if settings.name in METHODS else TorchOptimizer)(network, settings, others)

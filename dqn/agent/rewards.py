@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 
+from dqn.agent.term_set import weight_at
 from dqn.envs.player import LARGEST_REWARD
 from dqn.errors import ConfigError, DqnError
-from dqn.schedules import scheduled
+from dqn.schedules import derive_seed
 from dqn.settings import AgentSettings
 from dqn.settings.rewards import Weighted
-from dqn.support.plugins import blaming, load_plugin
-from dqn.types import Array, State, VectorStep
+from dqn.support.devices import seeded
+from dqn.support.part_state import load_part, save_part
+from dqn.support.plugins import blaming, load_callable
+from dqn.support.watchdog import waiting_for
+from dqn.types import Array, EnvSpec, State, VectorStep
 
 KEY = "agent.rewards"
 
@@ -36,14 +41,16 @@ class Term:
     function: Callable[[Transitions], Array]
     kind: str  # penalty, bonus or signed
     weighting: Weighted
+    part: object = None  # the user's, which may keep state
 
     def weight(self, step: int) -> float:
-        weighting = self.weighting
-        final = weighting.weight if weighting.final_weight is None else weighting.final_weight
-        return scheduled(weighting.schedule, weighting.weight, final, weighting.decay_steps, step)
+        return weight_at(self.weighting, step)
 
     def contribution(self, transitions: Transitions, step: int) -> Array:
-        with blaming("The reward term " + KEY, self.name):
+        with (
+            blaming("The reward term " + KEY, self.name),
+            waiting_for(f"The reward term {self.name}"),
+        ):
             values = np.asarray(self.function(transitions), np.float64)
         if values.shape != transitions.actions.shape:
             raise DqnError(
@@ -79,7 +86,8 @@ def shaping(transitions: Transitions, potential: Callable[[Array], Array], gamma
     return shaped if current.shape == transitions.actions.shape else current
 
 
-def build_terms(agent: AgentSettings) -> list[Term]:
+def build_terms(agent: AgentSettings, spec: EnvSpec | None = None) -> list[Term]:
+    """A term that is a class may ask for `spec`, and draws its weights from torch's generator."""
     rewards, terms = agent.rewards, []
     lives, shaped = rewards.life_penalty, rewards.shaping
     if min(lives.weight, lives.final_weight or 0) < 0:
@@ -91,18 +99,20 @@ def build_terms(agent: AgentSettings) -> list[Term]:
         terms.append(Term("life_penalty", lost_life, "penalty", lives))
     if shaped.potential:
         key = f"{KEY}.shaping.potential"
-        potential = load_plugin(key, shaped.potential, ("observations",), shaped.options)
+        potential = load_callable(
+            key, shaped.potential, ("observations",), shaped.options, spec=spec
+        )
         function = partial(shaping, potential=potential, gamma=agent.gamma)
-        terms.append(Term("shaping", function, "signed", shaped))
+        terms.append(Term("shaping", function, "signed", shaped, potential))
     elif shaped != type(shaped)():
         raise ConfigError(f"{KEY}.shaping needs a potential: {KEY}.shaping.potential=module.name")
     for name, custom in rewards.custom.items():
         if not name.isidentifier() or name in ("life_penalty", "shaping"):
             raise ConfigError(f"{KEY}.custom.{name}: choose a name of its own, such as my_term.")
-        loaded = load_plugin(
-            f"{KEY}.custom.{name}", custom.function, ("transitions",), custom.options
+        loaded = load_callable(
+            f"{KEY}.custom.{name}", custom.function, ("transitions",), custom.options, spec=spec
         )
-        terms.append(Term(name, loaded, custom.kind, custom))
+        terms.append(Term(name, loaded, custom.kind, custom, loaded))
     for term in terms:
         if (term.weighting.final_weight is None) != (term.weighting.decay_steps == 0):
             raise ConfigError(
@@ -114,8 +124,11 @@ def build_terms(agent: AgentSettings) -> list[Term]:
 class RewardTerms:
     """Adds up the terms for the replay, and keeps each one's total for each running episode."""
 
-    def __init__(self, terms: Sequence[Term], num_envs: int, life_loss_terminal: bool) -> None:
+    def __init__(
+        self, terms: Sequence[Term], num_envs: int, life_loss_terminal: bool, seed: int = 0
+    ) -> None:
         self.terms = terms
+        self._seed = seed
         self._life_loss_terminal = life_loss_terminal
         self._totals = {term.name: np.zeros(num_envs) for term in terms}
         self.finished: dict[int, dict[str, float]] = {}
@@ -128,8 +141,9 @@ class RewardTerms:
         if not self.terms:
             return None
         transitions, total = self._transitions(before, actions, step, after), np.zeros(len(actions))
-        for term in self.terms:
-            values = term.contribution(transitions, steps)
+        with seeded(torch.device("cpu"), derive_seed(self._seed, steps)):
+            contributions = [term.contribution(transitions, steps) for term in self.terms]
+        for term, values in zip(self.terms, contributions, strict=True):
             bad = ~(np.abs(values) <= LARGEST_REWARD / len(self.terms))
             step.bad_reward |= bad
             values = np.where(bad, 0.0, values)
@@ -160,9 +174,12 @@ class RewardTerms:
         return Transitions(*views)
 
     def state_dict(self) -> State:
-        return {name: totals.copy() for name, totals in self._totals.items()}
+        parts = {t.name: save_part(f"reward term {t.name}", t.part) for t in self.terms}
+        return {name: totals.copy() for name, totals in self._totals.items()} | {"$parts": parts}
 
     def load_state_dict(self, state: State) -> None:
         self._totals = {
             name: state.get(name, totals).copy() for name, totals in self._totals.items()
         }
+        for term in self.terms:
+            load_part(f"reward term {term.name}", term.part, state.get("$parts", {}).get(term.name))

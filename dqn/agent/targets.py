@@ -15,7 +15,7 @@ from torch import Tensor
 from dqn.agent.transfer import DeviceBatch
 from dqn.networks import Backup, Use
 from dqn.settings import TargetSettings
-from dqn.support.plugins import load_plugin
+from dqn.support.plugins import load_callable
 
 
 class QFunction(Protocol):
@@ -88,6 +88,6 @@ def build_rule(settings: TargetSettings) -> TargetRule:
         "munchausen": partial(munchausen_rule, **settings.munchausen.model_dump()),
     }
     arguments = ("batch", "next_q", "online", "target")
-    return rules.get(settings.rule) or load_plugin(
+    return rules.get(settings.rule) or load_callable(
         "agent.target.rule", settings.rule, arguments, settings.options
     )

@@ -19,15 +19,33 @@ class DeviceBatch(NamedTuple):
     weights: Tensor | None  # (batch,): importance weights, from prioritized sampling
 
 
+class Sequences(NamedTuple):
+    """The single steps that follow each state of a batch, all as (batch, steps, ...)."""
+
+    actions: Tensor  # a_t, a_t+1, ...
+    rewards: Tensor  # as learning sees them
+    states: Tensor  # s_t+1, s_t+2, ...
+    terminated: Tensor  # true for a step that ended its episode, or a life if that is terminal
+    mask: Tensor  # false for the steps after such an end, a truncation or the newest stored step
+
+
 def to_device(batch: Batch, device: torch.device) -> DeviceBatch:
     """Returns without waiting for a CUDA device, and without a copy on a CPU."""
 
-    def move(array: Array) -> Tensor:
-        tensor = torch.from_numpy(array)
-        if device.type == "cuda":  # only a copy from pinned memory runs while the host goes on
-            return tensor.pin_memory().to(device, non_blocking=True)
-        return tensor.to(device)
-
     arrays = (batch.states, batch.actions, batch.rewards, batch.next_states, batch.discounts)
-    weights = None if batch.weights is None else move(batch.weights)
-    return DeviceBatch._make([*map(move, arrays), weights])
+    weights = None if batch.weights is None else _move(batch.weights, device)
+    return DeviceBatch._make([*(_move(array, device) for array in arrays), weights])
+
+
+def sequences_to_device(batch: Batch, device: torch.device) -> Sequences | None:
+    if batch.sequence_mask is None:
+        return None
+    arrays = (getattr(batch, f"sequence_{name}") for name in Sequences._fields)
+    return Sequences._make(_move(array, device) for array in arrays)
+
+
+def _move(array: Array, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":  # only a copy from pinned memory runs while the host goes on
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,31 +1,47 @@
 """One gradient step. It uses only tensor operations, so the host never waits for the device."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dqn.agent.augmentation import augment
-from dqn.agent.optimizer import Optimizer
+from dqn.agent.loss_terms import LossInputs
+from dqn.agent.optimizer import AnyOptimizer
 from dqn.agent.targets import TargetRule
-from dqn.agent.transfer import DeviceBatch
+from dqn.agent.term_set import TermSet
+from dqn.agent.transfer import DeviceBatch, Sequences
 from dqn.networks import Backup, Prediction, QNetwork, Use
 from dqn.networks.losses import LOSSES
 from dqn.settings import AgentSettings
 
 
-class UpdateResult(NamedTuple):
-    """These tensors are on the learner's device, so reading one waits for the update."""
-
+class _UpdateFields(NamedTuple):
     loss: Tensor
     mean_q: Tensor
     largest_q: Tensor
     largest_target: Tensor
     gradient_norm: Tensor
     td_errors: Tensor
+
+
+class UpdateResult(_UpdateFields):
+    """These tensors are on the learner's device, so reading one waits for the update."""
+
+    metrics: Mapping[str, Any] = MappingProxyType({})
+    """By name: `Loss`, the `Learner/` statistics, and whatever the parts added."""
+
+
+class Stepped(NamedTuple):
+    """What an update gives to the agent."""
+
+    statistics: tuple[Tensor, ...]  # the fields of `UpdateResult`
+    metrics: dict[str, Any]  # those of the loss terms
+    skip: Tensor  # whether a non-finite value kept the step from being taken
+    gradients: list[Tensor]  # empty unless they were asked for
 
 
 class Scored(NamedTuple):
@@ -35,49 +51,63 @@ class Scored(NamedTuple):
     q_values: Tensor  # (batch, actions)
     taken_q: Tensor  # (batch,): the Q-value of the action taken
     errors: Tensor  # (batch,): these set the priorities
+    metrics: dict[str, Any]
 
 
 class _LossModule(nn.Module):
     """Makes the loss a module's `forward`, which is all that `functional_call` can call."""
 
-    def __init__(self, online: QNetwork, compute_loss: Callable[..., Scored]) -> None:
+    def __init__(self, trained: list[nn.Module], compute_loss: Callable[..., Scored]) -> None:
         super().__init__()
-        self.online = online
+        self.trained = nn.ModuleList(trained)
         self._compute_loss = compute_loss
 
-    def forward(self, batch: DeviceBatch, following: Prediction, backup: Backup) -> Scored:
-        return self._compute_loss(batch, following, backup)
+    def forward(self, *arguments: Any) -> Scored:
+        return self._compute_loss(*arguments)
 
 
-@dataclass(frozen=True)
 class Update:
-    online: QNetwork
-    target: QNetwork | None  # without one, a batch's rewards are its whole targets
-    rule: TargetRule
-    optimizer: Optimizer
-    settings: AgentSettings
-    _loss_module: _LossModule = field(init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_loss_module", _LossModule(self.online, self._compute_loss))
+    def __init__(
+        self,
+        online: QNetwork,
+        target: QNetwork | None,
+        rule: TargetRule,
+        optimizer: AnyOptimizer,
+        settings: AgentSettings,
+        terms: TermSet,
+    ) -> None:
+        """Without a `target`, a batch's rewards are its whole targets."""
+        self.online, self.target, self.rule = online, target, rule
+        self.optimizer, self.settings, self.terms = optimizer, settings, terms
+        self._loss_module = _LossModule([online, *terms.online.values()], self._compute_loss)
+        names = {id(p): name for name, p in self._loss_module.named_parameters()}
+        self._parameter_names = [names[id(parameter)] for parameter in optimizer.parameters]
 
     def __call__(
-        self, batch: DeviceBatch, learning_rate: float | Tensor
-    ) -> tuple[UpdateResult, Tensor]:
-        """Also returns whether the step was skipped because of a non-finite value."""
+        self,
+        batch: DeviceBatch,
+        learning_rate: float | Tensor,
+        sequences: Sequences | None = None,
+        term_weights: Sequence[float | Tensor] = (),
+        keep_gradients: bool = False,
+    ) -> Stepped:
         with torch.no_grad():
-            batch = batch._replace(states=augment(batch.states, self.settings.augmentation))
+            batch = batch._replace(states=self._augment(batch.states))
             following, backup = self._bootstrap(batch)
             targets = backup.apply(following.q_values[:, :, None])
-        gradients, scored = self._differentiate(batch, following, backup)
+        gradients, scored = self._differentiate(batch, following, backup, sequences, term_weights)
         with torch.no_grad():
             loss, norm = scored.loss.detach(), gradient_norm(gradients)
             skip, largest_q, largest_target = check_finite(scored.q_values, targets, loss, norm)
+            kept = [gradient.clone() for gradient in gradients] if keep_gradients else []
             limit = self.settings.optimizer.max_gradient_norm
             divisor = None if limit is None else (norm / limit).clamp(min=1.0)
             self.optimizer.step(gradients, learning_rate, divisor, skip)
             statistics = (loss, scored.taken_q.mean(), largest_q, largest_target, norm)
-            return UpdateResult(*statistics, scored.errors.detach()), skip
+            return Stepped((*statistics, scored.errors.detach()), scored.metrics, skip, kept)
+
+    def _augment(self, observations: Tensor) -> Tensor:
+        return augment(observations, self.settings.augmentation)
 
     @property
     def _bfloat16(self) -> bool:
@@ -89,7 +119,7 @@ class Update:
             zeros = batch.rewards.new_zeros(len(batch.rewards), self.online.head.num_actions)
             backup = Backup(zeros, batch.rewards, batch.discounts)
             return Prediction(zeros, zeros[:, :, None]), backup
-        batch = batch._replace(next_states=augment(batch.next_states, self.settings.augmentation))
+        batch = batch._replace(next_states=self._augment(batch.next_states))
         following = self.target.predict(batch.next_states, Use.TARGET, self._bfloat16)
         online, target = (
             partial(network, bfloat16=self._bfloat16, use=Use.EXPLORE)
@@ -97,31 +127,37 @@ class Update:
         )
         return following, self.rule(batch, following.q_values, online, target)
 
-    def _differentiate(
-        self, batch: DeviceBatch, following: Prediction, backup: Backup
-    ) -> tuple[list[Tensor], Scored]:
+    def _differentiate(self, *arguments: Any) -> tuple[list[Tensor], Scored]:
+        """Returns the gradient of `_compute_loss(*arguments)`, and its result."""
         if not torch.compiler.is_compiling():
-            scored = self._compute_loss(batch, following, backup)
+            scored = self._compute_loss(*arguments)
             parameters = self.optimizer.parameters
-            return list(
-                torch.autograd.grad(scored.loss, parameters, materialize_grads=True)
-            ), scored
+            gradients = torch.autograd.grad(scored.loss, parameters, materialize_grads=True)
+            return list(gradients), scored
 
         # The compiler traces `torch.func` into one graph, where autograd's engine would split it.
-        def loss_of(weights: dict[str, Tensor]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        def loss_of(weights: dict[str, Tensor]) -> tuple[Tensor, tuple[Any, ...]]:
             scored = torch.func.functional_call(
-                self._loss_module, weights, (batch, following, backup), tie_weights=False
+                self._loss_module, weights, arguments, tie_weights=False
             )
             return scored.loss, tuple(scored)
 
-        named = zip(self.optimizer.names, self.optimizer.parameters, strict=True)
-        gradients, outputs = torch.func.grad(loss_of, has_aux=True)(
-            {f"online.{name}": parameter.detach() for name, parameter in named}
+        named = zip(self._parameter_names, self.optimizer.parameters, strict=True)
+        by_name, outputs = torch.func.grad(loss_of, has_aux=True)(
+            {name: parameter.detach() for name, parameter in named}
         )
-        return list(gradients.values()), Scored(*outputs)
+        return list(by_name.values()), Scored(*outputs)
 
-    def _compute_loss(self, batch: DeviceBatch, following: Prediction, backup: Backup) -> Scored:
-        q_values, outputs, fractions = self.online.predict(batch.states, Use.LEARN, self._bfloat16)
+    def _compute_loss(
+        self,
+        batch: DeviceBatch,
+        following: Prediction,
+        backup: Backup,
+        sequences: Sequences | None,
+        term_weights: Sequence[float | Tensor],
+    ) -> Scored:
+        features = self.online.features(batch.states, self._bfloat16)
+        q_values, outputs, fractions = prediction = self.online.head(features, Use.LEARN)
         actions = batch.actions[:, None]
         taken = Prediction(
             q_values.gather(1, actions).squeeze(1),
@@ -129,8 +165,23 @@ class Update:
             fractions,
         )
         losses, errors = self.online.head.loss(taken, following, backup, LOSSES[self.settings.loss])
+        metrics: dict[str, Any] = {}
+        if self.terms.active:
+            inputs = LossInputs(
+                batch,
+                features,
+                prediction,
+                self.online,
+                self.target,
+                None,
+                sequences,
+                self._augment,
+            )
+            for weight, (added, named) in zip(term_weights, self.terms.losses(inputs), strict=True):
+                losses = losses + weight * added
+                metrics.update(named)
         loss = (losses if batch.weights is None else losses * batch.weights).mean()
-        return Scored(loss, q_values, taken.q_values, errors)
+        return Scored(loss, q_values, taken.q_values, errors, metrics)
 
 
 def gradient_norm(gradients: list[Tensor]) -> Tensor:

@@ -44,7 +44,7 @@ def translate(error: Exception, schema: type[Section]) -> ConfigError:
         )
     if match := re.match(r"Could not override '(.+?)'", text):
         key = match[1]
-        if re.search(r"(kwargs|custom|options)\.", key):
+        if re.search(r"(kwargs|custom|options|loss_terms|callbacks)\.", key):
             return ConfigError(f"{key} is a new key, so it needs a plus: +{key}=...")
         return ConfigError(
             unknown_key(schema, key, (*GROUPS, "launcher", "search") if schema is Settings else ())

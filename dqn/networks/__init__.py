@@ -1,7 +1,20 @@
 """The Q-network and its parts belong here: the input scaler, encoders, heads and their losses."""
 
 from dqn.networks.heads import Backup, Head, Prediction, ScalarHead
-from dqn.networks.layers import Use
+from dqn.networks.layers import Use, min_max_normalize
 from dqn.networks.q_network import QNetwork, build_network
+from dqn.networks.units import HiddenLayer, hidden_layers, unit_activity
 
-__all__ = ["Backup", "Head", "Prediction", "QNetwork", "ScalarHead", "Use", "build_network"]
+__all__ = [
+    "Backup",
+    "Head",
+    "HiddenLayer",
+    "Prediction",
+    "QNetwork",
+    "ScalarHead",
+    "Use",
+    "build_network",
+    "hidden_layers",
+    "min_max_normalize",
+    "unit_activity",
+]

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dqn.errors import ConfigError
+from dqn.networks.hadamax import BLOCKS, HadamaxBlock, same_padding
 from dqn.networks.impala import CHANNELS, impala_stages
+from dqn.networks.layers import ChannelNorm
 from dqn.settings import NetworkSettings
 from dqn.settings.fields import is_plugin
 from dqn.support.plugins import load_plugin
@@ -27,13 +29,6 @@ class FlattenChannelsLast(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
-class ChannelNorm(nn.LayerNorm):
-    """LayerNorm over the channels at each position, as Flax applies it to a feature map."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.movedim(1, -1)).movedim(-1, 1)
-
-
 class ConvStack(nn.Sequential):
     """Holds only what the patch kernel can run: padding, square convolutions, pointwise layers."""
 
@@ -46,8 +41,18 @@ def build_encoder(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, 
         units = settings.hidden_units
         dense = nn.Linear(math.prod(spec.observation_shape), units)
         norm = [nn.LayerNorm(units)] if settings.layer_norm else []
-        return nn.Sequential(nn.Flatten(), dense, *norm, nn.ReLU(inplace=True)), units
-    return (_impala if settings.encoder == "impala" else _convolutions)(spec, settings)
+        return nn.Sequential(nn.Flatten(), dense, *norm, nn.ReLU()), units
+    build = {"impala": _impala, "hadamax": _hadamax}.get(settings.encoder, _convolutions)
+    return build(spec, settings)
+
+
+def feature_map_shape(encoder: nn.Module, features: int) -> tuple[int, int, int]:
+    """(channels, height, width) before flattening. Other features are channels of one pixel."""
+    if not any(isinstance(layer, FlattenChannelsLast) for layer in encoder.children()):
+        return features, 1, 1
+    channels = [m.out_channels for m in encoder.modules() if isinstance(m, nn.Conv2d)][-1]
+    side = math.isqrt(features // channels)
+    return channels, side, side
 
 
 def _convolutions(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
@@ -62,14 +67,14 @@ def _convolutions(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, 
             f"Use {smallest} or more."
         )
     for outputs, kernel, stride in shapes:
-        if settings.padding == "same":  # as TensorFlow and Flax pad: an odd pixel goes at the end
-            missing = (math.ceil(size / stride) - 1) * stride + kernel - size
-            layers.append(nn.ZeroPad2d((missing // 2, missing - missing // 2) * 2))
-            size += missing
+        if settings.padding == "same":
+            padding = same_padding(size, kernel, stride)
+            layers.append(nn.ZeroPad2d(padding))
+            size += sum(padding[:2])
         layers.append(nn.Conv2d(channels, outputs, kernel, stride))
         if settings.conv_layer_norm:
             layers.append(ChannelNorm(outputs))
-        layers.append(nn.ReLU(inplace=not settings.conv_layer_norm))
+        layers.append(nn.ReLU())
         channels, size = outputs, (size - kernel) // stride + 1
     return layers.append(FlattenChannelsLast()), channels * size * size
 
@@ -88,6 +93,15 @@ def _impala(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
     if settings.impala.pool_size:
         size = settings.impala.pool_size
         layers.append(nn.AdaptiveMaxPool2d(size))
+    return layers.append(FlattenChannelsLast()), channels * size * size
+
+
+def _hadamax(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
+    channels, size, _ = spec.observation_shape
+    layers = nn.Sequential()
+    for outputs, kernel, pool, stride in BLOCKS:
+        layers.append(HadamaxBlock(size, channels, outputs, kernel, pool, stride))
+        channels, size = outputs, math.ceil(size / stride)
     return layers.append(FlattenChannelsLast()), channels * size * size
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from dqn.errors import ConfigError
 from dqn.networks.layers import Hidden, Use, build_dense
-from dqn.networks.losses import project, quantile_huber
+from dqn.networks.losses import gaussian_histogram, project, quantile_huber
 from dqn.settings import NetworkSettings
 from dqn.support.plugins import load_plugin
 
@@ -75,6 +75,11 @@ class Head(nn.Module, ABC):
             outputs = outputs - outputs.mean(dim=-2, keepdim=True) + value
         return outputs
 
+    def project(self, features: Tensor) -> Tensor:
+        """The first dense layer of each stream, side by side, without noise or activation."""
+        streams = [stream for stream in (self.hidden, self.value_hidden) if stream is not None]
+        return torch.cat([stream.dense(features) for stream in streams], -1)
+
     @abstractmethod
     def forward(self, features: Tensor, use: Use) -> Prediction: ...
 
@@ -133,6 +138,30 @@ class CategoricalHead(Head):
         target = project(backup.shift(self.support), mixture, self.support)
         cross_entropy = -(target * taken.outputs).sum(1)
         return cross_entropy, cross_entropy + torch.xlogy(target, target).sum(1)
+
+
+class HLGaussHead(CategoricalHead):
+    """HL-Gauss (Farebrother et al., 2024). The outputs are log p, as (batch, actions, bins).
+
+    The target is the scalar y = r + d * sum_b pi(b) * Q(s', b), spread over the bins as a Gaussian.
+    The loss is the cross-entropy with that histogram, and the error is y - Q(s, a).
+    """
+
+    edges: Tensor
+
+    def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
+        super().__init__(features, num_actions, settings)
+        bins, low, high = settings.c51.atoms, settings.c51.low, settings.c51.high
+        self.register_buffer("edges", torch.linspace(low, high, bins + 1), persistent=False)
+        self.support = (self.edges[:-1] + self.edges[1:]) / 2
+        self._sigma = settings.hl_gauss_sigma * (high - low) / bins
+
+    def loss(
+        self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
+    ) -> tuple[Tensor, Tensor]:
+        targets = backup.apply(following.q_values[:, :, None]).squeeze(1)
+        histogram = gaussian_histogram(targets, self.edges, self._sigma)
+        return -(histogram * taken.outputs).sum(1), targets - taken.q_values
 
 
 class QuantileHead(Head):
@@ -207,6 +236,7 @@ def _midpoints(count: int, like: Tensor) -> Tensor:
 HEADS: dict[str, Callable[[int, int, NetworkSettings], Head]] = {
     "scalar": ScalarHead,
     "c51": CategoricalHead,
+    "hl_gauss": HLGaussHead,
     "qr": QuantileHead,
     "iqn": ImplicitHead,
 }

@@ -13,7 +13,7 @@ class Residual(nn.Module):
     def __init__(self, channels: int, normed: bool) -> None:
         super().__init__()
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-        self.layers = nn.Sequential(nn.ReLU(), first, nn.ReLU(inplace=True), second)
+        self.layers = nn.Sequential(nn.ReLU(), first, nn.ReLU(), second)
         self._normed = normed
 
     def forward(self, maps: Tensor) -> Tensor:

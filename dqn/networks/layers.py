@@ -4,7 +4,6 @@ from enum import Enum, auto
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dqn.networks.cpu.onednn import linear
 from dqn.settings import NetworkSettings
@@ -55,11 +54,27 @@ def build_dense(inputs: int, outputs: int, settings: NetworkSettings) -> Dense:
     return Dense(inputs, outputs)
 
 
+class ChannelNorm(nn.LayerNorm):
+    """LayerNorm over the channels at each position, as Flax applies it to a feature map."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.movedim(1, -1)).movedim(-1, 1)
+
+
 class Hidden(nn.Module):
     def __init__(self, inputs: int, settings: NetworkSettings) -> None:
         super().__init__()
         self.dense = build_dense(inputs, settings.hidden_units, settings)
         self.norm = nn.LayerNorm(settings.hidden_units) if settings.layer_norm else nn.Identity()
+        self.activation = nn.GELU("tanh") if settings.encoder == "hadamax" else nn.ReLU()
 
     def forward(self, features: Tensor, use: Use) -> Tensor:
-        return functional.relu(self.norm(self.dense(features, use)))
+        hidden: Tensor = self.activation(self.norm(self.dense(features, use)))
+        return hidden
+
+
+def min_max_normalize(features: Tensor) -> Tensor:
+    """(z - min z) / (max z - min z + 1e-5), over all of each sample's features."""
+    axes = tuple(range(1, features.ndim))
+    low, high = features.amin(axes, keepdim=True), features.amax(axes, keepdim=True)
+    return (features - low) / (high - low + 1e-5)

@@ -37,6 +37,17 @@ def project(values: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
     return torch.einsum("bj,bji->bi", probabilities, shares)
 
 
+def gaussian_histogram(means: Tensor, edges: Tensor, sigma: float) -> Tensor:
+    """p_i = (F(e_{i+1}) - F(e_i)) / (F(e_last) - F(e_0)), where F is the CDF of N(mean, sigma^2).
+
+    From (batch,) and (bins + 1,) to (batch, bins). A mean outside the edges is clamped, or the
+    divisor would underflow.
+    """
+    inside = means.clamp(edges[0], edges[-1])
+    cdf = torch.erf((edges - inside[:, None]) / (sigma * 2**0.5))
+    return cdf.diff(dim=1) / (cdf[:, -1:] - cdf[:, :1])
+
+
 def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: float) -> Tensor:
     """The quantile Huber loss (Dabney et al., 2018b, eq. 3).
 

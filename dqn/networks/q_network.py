@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from dqn.networks.cpu.patches import encode_patches, fits_patches
-from dqn.networks.encoders import build_encoder
+from dqn.networks.encoders import build_encoder, feature_map_shape
+from dqn.networks.hadamax import HadamaxBlock
 from dqn.networks.heads import Prediction, build_head
 from dqn.networks.impala import Residual
 from dqn.networks.inputs import InputScaler
-from dqn.networks.layers import NoisyDense, Use
+from dqn.networks.layers import NoisyDense, Use, min_max_normalize
 from dqn.settings import NetworkSettings
 from dqn.support.plugins import blaming
 from dqn.types import Array, EnvSpec, State
@@ -23,11 +24,14 @@ ACTION_ROWS = "head.actions."
 class QNetwork(nn.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
+        self.spec, self.settings = spec, settings
         self.scaler = InputScaler(spec, settings.normalize_input, settings.still_gain)
         plugins = " with ".join(settings.plugins)
         with blaming("agent.network", plugins) if plugins else nullcontext():
             self.encoder, features = build_encoder(spec, settings)
             self.head = build_head(features, spec.num_actions, settings)
+        self.feature_shape = feature_map_shape(self.encoder, features)
+        """(channels, height, width). Features are flattened with the channels last."""
         self._initialize(settings.initialization)
         for block in [module for module in self.modules() if isinstance(module, Residual)]:
             block.constrain()
@@ -41,7 +45,15 @@ class QNetwork(nn.Module):
         return self.predict(observations, use, bfloat16).q_values
 
     def predict(self, observations: Tensor, use: Use, bfloat16: bool = False) -> Prediction:
-        """`bfloat16` applies only to the encoder, as it is too coarse to tell Q-values apart."""
+        prediction: Prediction = self.head(self.features(observations, bfloat16), use)
+        return prediction
+
+    def features(self, observations: Tensor, bfloat16: bool = False) -> Tensor:
+        """Returns what the head reads, as (batch, features).
+
+        `bfloat16` applies only to the encoder, as it is too coarse to tell Q-values apart.
+        """
+        features: Tensor
         if bfloat16:
             with torch.autocast(observations.device.type, torch.bfloat16):
                 features = self.encoder(self.scaler(observations)).float()
@@ -49,8 +61,7 @@ class QNetwork(nn.Module):
             features = encode_patches(observations, self.scaler, self.encoder)
         else:
             features = self.encoder(self.scaler(observations))
-        prediction: Prediction = self.head(features, use)
-        return prediction
+        return min_max_normalize(features) if self.settings.normalize_features else features
 
     @torch.no_grad()
     def q_values(self, observations: Array, use: Use = Use.GREEDY) -> Array:
@@ -87,6 +98,9 @@ class QNetwork(nn.Module):
                 nn.init.kaiming_normal_(layer.weight)
             if scheme != "uniform" and layer.bias is not None:
                 nn.init.zeros_(layer.bias)
+        for block in self.modules():
+            if isinstance(block, HadamaxBlock):
+                block.initialize()
 
 
 def build_network(spec: EnvSpec, settings: NetworkSettings, seed: int = 0) -> QNetwork:

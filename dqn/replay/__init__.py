@@ -2,5 +2,6 @@
 
 from dqn.replay.buffer import ReplayBuffer
 from dqn.replay.sampling import PrioritizedSampler, UniformSampler
+from dqn.types import Horizon
 
-__all__ = ["PrioritizedSampler", "ReplayBuffer", "UniformSampler"]
+__all__ = ["Horizon", "PrioritizedSampler", "ReplayBuffer", "UniformSampler"]

@@ -1,13 +1,30 @@
 """The replay buffer, which is a ring of n-step transitions."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dqn.replay.frames import NO_FRAME, FrameStore
+from dqn.replay.links import Links
 from dqn.replay.log import Log
 from dqn.replay.sampling import UniformSampler
-from dqn.types import Array, Batch, EnvSpec, State, VectorStep
+from dqn.types import Array, Batch, EnvSpec, Horizon, State, VectorStep
 
 WINDOW_COLUMNS = [("last_frame", "i8"), ("length", "u1"), ("terminated", "?"), ("truncated", "?")]
+
+
+def _history(num_envs: int, n_step: int, spec: EnvSpec) -> int:
+    """How far a window and its stack reach back, if each env stores two frames in each step."""
+    return 2 * num_envs * (n_step + spec.stack + 2)
+
+
+class Span(NamedTuple):
+    """Some steps in a row of one episode, for each transition of a batch."""
+
+    last_frame: Array
+    length: Array
+    terminated: Array
+    truncated: Array
 
 
 class ReplayBuffer:
@@ -33,13 +50,17 @@ class ReplayBuffer:
         self.capacity = capacity
         self.sampler = sampler
         self._n_step = n_step
+        self.shortest_n_step = n_step
+        """The least n under which any of its windows was stored."""
         self._gamma = gamma
+        self.horizon = Horizon(n_step, gamma)
+        """What `sample` reads. It may change between any two batches."""
         self._clip_rewards = clip_rewards
         self._life_loss_terminal = life_loss_terminal
-        # How far a window and its stack reach back, if each env stores two frames in each step.
-        self._history = 2 * num_envs * (n_step + spec.stack + 2)
+        self._history = _history(num_envs, n_step, spec)
         self.frames = FrameStore(spec, capacity * 21 // 20 + 2 * self._history, compress)
         self.windows = Log(WINDOW_COLUMNS, capacity + num_envs * n_step)
+        self._links = Links(self.frames, self.windows)
         self._latest = np.full(num_envs, NO_FRAME)  # each env's newest frame
         self._open = np.zeros(num_envs, np.int64)  # each env's steps that have no slot yet
 
@@ -53,7 +74,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        return self.frames.nbytes + self.windows.nbytes + self.sampler.nbytes
+        return self.frames.nbytes + self.windows.nbytes + self.sampler.nbytes + self._links.nbytes
 
     @property
     def unfinished(self) -> Array:
@@ -96,8 +117,8 @@ class ReplayBuffer:
         for env in envs.tolist():
             if terminated[env] or step.truncated[env]:
                 windows += self._close(env, terminated[env], step.truncated[env])
-            elif self._open[env] == self._n_step:
-                windows.append((self._latest[env], self._n_step, False, False))
+            while self._open[env] >= self._n_step:  # more than once after a resume with less n
+                windows.append((self._latest[env], self._open[env], False, False))
                 self._open[env] -= 1
         self._fill_slots(windows)
         for env in np.flatnonzero(step.restarted).tolist():
@@ -106,22 +127,25 @@ class ReplayBuffer:
     def sample(self, count: int, importance: float = 1.0) -> Batch:
         """Draws a batch. `importance` is the exponent of prioritized sampling's correction."""
         self._require(count)
-        return self.gather(*self.sampler.draw(self.size, count, importance))
+        return self.gather(*self.sampler.draw(self.size, count, importance), self.horizon)
 
-    def gather(self, slots: Array, weights: Array | None = None) -> Batch:
-        """Assembles the transitions in `slots`, with the n-step rewards sum_k gamma ** k * r_k."""
+    def gather(
+        self, slots: Array, weights: Array | None = None, horizon: Horizon | None = None
+    ) -> Batch:
+        """Assembles the transitions in `slots`, with the n-step rewards sum_k gamma ** k * r_k.
+
+        Without a `horizon`, n and gamma are those that the replay was made with.
+        """
+        n_step, gamma, sequence_steps = horizon or Horizon(self._n_step, self._gamma)
         ids = self.windows.first + (slots - self.windows.first) % self.capacity
-        windows = self.windows[ids]
-        frame, lengths = windows["last_frame"], windows["length"]
-        returns = np.zeros(len(ids))
-        actions = np.zeros(len(ids), np.int64)
-        for back in range(self._n_step):  # from each window's last step to its first
-            inside, step = back < lengths, self.frames.steps[frame]
-            reward = np.sign(step["reward"]) if self._clip_rewards else step["reward"]
-            returns = np.where(inside, reward + step["terms"] + self._gamma * returns, returns)
+        span = self.spans(ids, n_step)
+        frame, returns, actions = span.last_frame, np.zeros(len(ids)), np.zeros(len(ids), np.int64)
+        for back in range(span.length.max(initial=0)):  # from each span's last step to its first
+            inside, step = back < span.length, self.frames.steps[frame]
+            returns = np.where(inside, self._reward(step) + gamma * returns, returns)
             actions = np.where(inside, step["action"], actions)
             frame = np.where(inside, step["previous"], frame)
-        observations = self.frames.observations(np.concatenate([frame, windows["last_frame"]]))
+        observations = self.frames.observations(np.concatenate([frame, span.last_frame]))
         with np.errstate(over="ignore"):  # the guard on targets reports an infinite return
             rewards = returns.astype(np.float32)
         return Batch(
@@ -129,12 +153,56 @@ class ReplayBuffer:
             actions=actions,
             rewards=rewards,
             next_states=observations[len(ids) :],
-            terminated=windows["terminated"].copy(),
-            truncated=windows["truncated"].copy(),
-            discounts=(self._gamma**lengths * ~windows["terminated"]).astype(np.float32),
+            terminated=span.terminated,
+            truncated=span.truncated,
+            discounts=(gamma**span.length * ~span.terminated).astype(np.float32),
             ids=ids,
             weights=weights,
+            **(self._sequences(frame, sequence_steps) if sequence_steps else {}),
         )
+
+    def spans(self, ids: Array, n_step: int) -> Span:
+        """Each slot's window, cut or extended to `n_step` as far as its episode is stored."""
+        windows = self.windows[ids]
+        frame, length = windows["last_frame"], windows["length"].astype(np.int64)
+        terminated, truncated = (windows[flag] & (length <= n_step) for flag in Span._fields[2:])
+        while (long := length > n_step).any():
+            frame = np.where(long, self.frames.steps[frame]["previous"], frame)
+            length -= long
+        short = (length < n_step) & ~(terminated | truncated)
+        while short.any():
+            following = self._links[frame]["next"]
+            short &= following != NO_FRAME
+            frame = np.where(short, following, frame)
+            length += short
+            ends = self._links[frame]
+            terminated |= short & ends["terminated"]
+            truncated |= short & ends["truncated"]
+            short &= (length < n_step) & ~(terminated | truncated)
+        return Span(frame, length, terminated, truncated)
+
+    def _sequences(self, frame: Array, count: int) -> dict[str, Array]:
+        """The `count` steps after each `frame`. Past the last real one, its state is repeated."""
+        frames = np.empty((len(frame), count), np.int64)
+        mask, going = np.empty(frames.shape, bool), np.ones(len(frame), bool)
+        for ahead in range(count):
+            following = self._links[frame]["next"]
+            mask[:, ahead] = going = going & (following != NO_FRAME)
+            frames[:, ahead] = frame = np.where(going, following, frame)
+            going = going & ~self._links[frame]["terminated"]  # a lost life has a next frame
+        steps, states = self.frames.steps[frames], self.frames.observations(frames.ravel())
+        return {
+            "sequence_actions": np.where(mask, steps["action"], 0).astype(np.int64),
+            "sequence_rewards": np.where(mask, self._reward(steps), 0).astype(np.float32),
+            "sequence_states": states.reshape(*frames.shape, *states.shape[1:]),
+            "sequence_terminated": mask & self._links[frames]["terminated"],
+            "sequence_mask": mask,
+        }
+
+    def _reward(self, steps: Array) -> Array:
+        reward: Array = np.sign(steps["reward"]) if self._clip_rewards else steps["reward"]
+        total: Array = reward + steps["terms"]
+        return total
 
     def successors(self) -> Array:
         """For each one-step transition in `order`, gives the index of its episode's next, or -1."""
@@ -155,11 +223,18 @@ class ReplayBuffer:
     def state_dict(self) -> State:
         """Returns the state that is not in the journals."""
         sampler = self.sampler.state_dict(self.size)
-        return {"latest": self._latest.copy(), "open": self._open.copy(), "sampler": sampler}
+        state = {"latest": self._latest.copy(), "open": self._open.copy(), "sampler": sampler}
+        return state | {"shortest_n_step": self.shortest_n_step}
 
     def load_state_dict(self, state: State) -> None:
         self._latest, self._open = state["latest"].copy(), state["open"].copy()
         self.sampler.load_state_dict(state["sampler"])
+        # Windows that were stored under a larger n reach further back.
+        lengths = self.windows[np.arange(self.windows.first, self.windows.end)]["length"]
+        longest = max(self._n_step, int(lengths.max(initial=0)), int(self._open.max()))
+        stored_under = state.get("shortest_n_step") or int(lengths.max(initial=1))
+        self.shortest_n_step = min(self._n_step, stored_under)
+        self._history = _history(len(self._open), longest, self.frames.spec)
 
     def _require(self, count: int) -> None:
         if count > self.size:

@@ -49,7 +49,7 @@ class Rollout:
         if len(self._undrawn) < count:
             self._undrawn, _ = self.ring.sampler.draw(len(self._slots), len(self._slots), 0.0)
         rows, self._undrawn = self._undrawn[:count], self._undrawn[count:]
-        return self.ring.gather(self._slots[rows])
+        return self.ring.gather(self._slots[rows], horizon=self.ring.horizon)
 
     def returns(self, best_values: Callable[[Array], Array], batch_size: int) -> Array:
         """Computes each step's lambda-return, oldest first. `best_values` is max_a Q(s, a)."""

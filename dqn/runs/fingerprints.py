@@ -4,16 +4,18 @@ import ast
 import hashlib
 import importlib.util
 import inspect
-import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
+from typing import Any
 
 import gymnasium
 
 from dqn.errors import is_users_file
 from dqn.settings import Settings
+from dqn.support.plugins import resolve
 
 LIBRARIES = ("dqn", "gymnasium", "torch")  # their versions are recorded instead
 
@@ -27,7 +29,7 @@ def code_fingerprints(settings: Settings) -> dict[str, str]:
     for path, module in _parts(settings):
         if module == "__main__":  # the rest of a script or notebook is not the part's code
             with suppress(OSError, TypeError):
-                sources[path] = inspect.getsource(pkgutil.resolve_name(path))
+                sources[path] = inspect.getsource(_definition(path))
         elif module in sys.modules and module.partition(".")[0] not in LIBRARIES:
             _gather(sys.modules[module], sources)
     return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in sources.items()}
@@ -35,7 +37,7 @@ def code_fingerprints(settings: Settings) -> dict[str, str]:
 
 def _parts(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each part's import path, with the module that names it and the one that defines it."""
-    paths = settings.agent.plugins
+    paths = settings.plugins
     imported, _, env_id = settings.env.id.rpartition(":")
     if imported:
         yield settings.env.id, imported
@@ -46,7 +48,14 @@ def _parts(settings: Settings) -> Iterator[tuple[str, str]]:
     for path in paths:
         yield path, path.rpartition(":" if ":" in path else ".")[0]
         with suppress(AttributeError, ImportError, ValueError):
-            yield path, pkgutil.resolve_name(path).__module__
+            yield path, _definition(path).__module__
+
+
+def _definition(path: str) -> Any:
+    """The class or function behind a part."""
+    part = resolve(path)
+    part = part.func if isinstance(part, partial) else part
+    return part if inspect.isclass(part) or inspect.isroutine(part) else type(part)
 
 
 def _gather(module: ModuleType, sources: dict[str, str]) -> None:

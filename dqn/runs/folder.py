@@ -68,6 +68,23 @@ class RunFolder:
         return self.path / "inspect"
 
     @property
+    def events(self) -> Path:
+        return self.path / "metrics" / "tensorboard"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    def snapshot(self, step: int) -> Path:
+        """The policy of the evaluation at `step`. The names sort by step."""
+        return self.snapshots / f"step-{step:012d}.safetensors"
+
+    def drop_snapshots_after(self, step: int) -> None:
+        for path in self.snapshots.glob(f"step-{'[0-9]' * 12}.safetensors"):
+            if path > self.snapshot(step):
+                path.unlink()
+
+    @property
     def checkpoint_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.checkpoints.glob("**/*.safetensors"))
 
@@ -86,7 +103,7 @@ class RunFolder:
 
     def refuse_linked_folders(self) -> None:
         """A resume deletes files in these, and a stranger's link could point anywhere."""
-        for top in (self.checkpoints, self.path / "metrics", self.path / "logs"):
+        for top in (self.checkpoints, self.snapshots, self.path / "metrics", self.path / "logs"):
             for path in itertools.chain([top], top.rglob("*")):
                 if path.is_symlink() and path.is_dir():
                     raise DqnError(

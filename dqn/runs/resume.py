@@ -68,7 +68,7 @@ def resume_settings(
         node[last] = value
     settings = parse(Settings, data | {"resume": str(folder.path)})
     configured = stored.configured
-    require_trust(settings.trust, folder.path, configured.env, configured.metrics, configured.agent)
+    require_trust(settings.trust, folder.path, configured.env, configured.metrics, configured)
     elsewhere = settings.run_dir and Path(settings.run_dir).resolve() != folder.path.resolve()
     if elsewhere or settings.name != configured.name:
         raise ConfigError(
@@ -112,7 +112,7 @@ def is_past_budget(summary: Mapping[str, Any], stored: Settings, settings: Setti
 
 
 def is_finished(summary: Mapping[str, Any], stored: Settings, settings: Settings) -> bool:
-    """A run that `max_minutes` ended goes on with `resume=`, or with a new budget."""
+    """A run that the clock or a callback ended goes on with `resume=`, or with a new budget."""
     if summary.get("status") != "finished":
         return False
     if summary.get("steps", 0) >= settings.runner.total_steps:
@@ -122,7 +122,8 @@ def is_finished(summary: Mapping[str, Any], stored: Settings, settings: Settings
                 f"Also raise runner.total_steps above {summary['steps']}."
             )
         return True
-    budgets = {(s.runner.total_steps, s.runner.max_minutes) for s in (stored, settings)}
+    runners = (stored.runner, settings.runner)
+    budgets = {(one.total_steps, one.max_minutes, one.stop_at_score) for one in runners}
     return settings.resume is None and len(budgets) == 1
 
 

@@ -1,18 +1,26 @@
 """The user's own collectors and envs, and never running code on the word of a file alone."""
 
+from typing import Protocol
+
 from dqn.errors import ConfigError, DqnError
 from dqn.metrics.collector_dispatcher import CollectorConstructor
 from dqn.runs.folder import RunFolder
 from dqn.settings import (
-    AgentSettings,
     EnvSettings,
     MetricsSettings,
-    NetworkSettings,
     Settings,
     flatten,
 )
+from dqn.settings.fields import OBJECT_PREFIX
 from dqn.support.plugins import load_plugin, search_working_folder
 from dqn.support.terminal import command
+
+
+class HasPlugins(Protocol):
+    """All the settings, or the section of them whose parts are about to be built."""
+
+    @property
+    def plugins(self) -> list[str]: ...
 
 
 def custom_collectors(settings: MetricsSettings) -> dict[str, CollectorConstructor]:
@@ -36,7 +44,7 @@ def require_trust(
     source: object,
     env: EnvSettings,
     metrics: MetricsSettings | None = None,
-    agent: AgentSettings | NetworkSettings | None = None,
+    agent: HasPlugins | None = None,
 ) -> None:
     """Refuse stored settings that name code, unless the command line vouches for them."""
     if not trust and (named := named_code(env, metrics, agent)):
@@ -49,16 +57,19 @@ def require_trust(
 def named_code(
     env: EnvSettings,
     metrics: MetricsSettings | None = None,
-    agent: AgentSettings | NetworkSettings | None = None,
+    agent: HasPlugins | None = None,
 ) -> list[str]:
     """The import paths of the user's own parts."""
     custom = metrics.custom.values() if metrics else ()
     named = _env_imports(env) + [str(entry.get("_target_")) for entry in custom]
-    return named + (agent.plugins if agent else [])
+    return named + [p for p in (agent.plugins if agent else []) if not p.startswith(OBJECT_PREFIX)]
 
 
 def resume_command(folder: RunFolder, settings: Settings, *overrides: str) -> str:
-    trusted = settings.trust or named_code(settings.env, settings.metrics, settings.agent)
+    trusted = settings.trust or named_code(settings.env, settings.metrics, settings)
+    if any(path.startswith(OBJECT_PREFIX) for path in settings.plugins):
+        arguments = [f"resume={folder.path}", *overrides, *["trust=true"] * bool(trusted)]
+        return f"dqn.api.train({', '.join(map(repr, arguments))}, ...), with the same objects"
     return command("train", "resume", folder.path, *overrides, *["trust=true"] * bool(trusted))
 
 

@@ -1,5 +1,6 @@
 """The algorithm."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -19,6 +20,14 @@ from dqn.settings.fields import (
 )
 from dqn.settings.keys import FIXED, LEARNING, Condition
 from dqn.settings.network import NetworkSettings
+from dqn.settings.parts import (
+    ExplorationSettings,
+    HorizonSettings,
+    LossTermSettings,
+    PartName,
+    RedoSettings,
+    ResetSettings,
+)
 from dqn.settings.rewards import RewardSettings
 
 MUNCHAUSEN = Condition(
@@ -33,6 +42,17 @@ EPSILON_IS_USED = Condition(
 EPSILON_MOVES = Condition(
     lambda now: now.section.start != now.section.end, "agent.epsilon.start equals agent.epsilon.end"
 )
+RULE_READS_EPSILON = Condition(
+    lambda now: now.settings.agent.reads_epsilon, "agent.exploration.rule does not read it"
+)
+BY_STEPS = Condition(
+    lambda now: now.section.period_updates is None, "agent.target.period_updates takes its place"
+)
+BUILT_IN_OPTIMIZER = Condition(
+    lambda now: not is_plugin(now.section.name),
+    "this optimiser takes its arguments from agent.optimizer.options",
+)
+ONLINE_ACTS = Condition(lambda now: not now.section.target.acts, "agent.target.acts is on")
 RATE_MOVES = Condition(
     lambda now: now.section.final_learning_rate_fraction != 1,
     "agent.optimizer.final_learning_rate_fraction is 1",
@@ -70,9 +90,16 @@ class TargetSettings(Section):
             "How often the target network moves towards the online one.",
             "steps",
             REPLAY,
+            BY_STEPS,
             elsewhere="target_update_interval target_network_frequency target_update_period",
         ),
     ] = 8_000
+    period_updates: Annotated[
+        Positive | None, LEARNING("The same, in place of period_steps.", "updates", REPLAY)
+    ] = None
+    acts: Annotated[
+        bool, LEARNING("Act, evaluate and store the policy with the target network.", "", REPLAY)
+    ] = False
     tau: Annotated[
         Float,
         Field(gt=0, le=1),
@@ -130,9 +157,14 @@ class EpsilonSettings(Section):
 
 class OptimizerSettings(Section):
     name: Annotated[
-        Literal["adam", "adamw", "radam", "rmsprop"],
-        FIXED("adam, adamw, radam, or the 2015 paper's rmsprop (centred, eps inside the root)."),
+        str,
+        built_in_or_plugin("adam", "adamw", "radam", "rmsprop"),
+        FIXED(
+            "adam, adamw, radam, the 2015 paper's rmsprop (centred, eps inside the root), or any "
+            "class such as torch.optim.SGD."
+        ),
     ] = "adam"
+    options: Annotated[dict[str, Any], LEARNING("Arguments for such a class, besides lr.")] = {}
     learning_rate: Annotated[
         PositiveFloat, LEARNING("The optimiser's step size at the start.", "factor", elsewhere="lr")
     ] = 6.25e-5
@@ -149,14 +181,18 @@ class OptimizerSettings(Section):
     ramp_updates: Annotated[
         Count, LEARNING("How long the learning rate takes to rise from 0.", "updates")
     ] = 0
-    eps: Annotated[PositiveFloat, LEARNING("Added to the optimiser's denominator.", "gradient")] = (
-        1.5e-4
-    )
+    eps: Annotated[
+        PositiveFloat,
+        LEARNING("Added to the optimiser's denominator.", "gradient", BUILT_IN_OPTIMIZER),
+    ] = 1.5e-4
     weight_decay: Annotated[
         Float,
         Field(ge=0),
         LEARNING("AdamW's decoupled weight decay.", "factor", one_of("name", "adamw")),
     ] = 0.01
+    decay_vectors: Annotated[
+        bool, LEARNING("Also decay biases and other vectors.", "", one_of("name", "adamw"))
+    ] = True
     max_gradient_norm: Annotated[
         PositiveFloat | None,
         LEARNING(
@@ -181,10 +217,18 @@ class AugmentationSettings(Section):
 class AgentSettings(Section):
     network: NetworkSettings = NetworkSettings()
     target: TargetSettings = TargetSettings()
-    epsilon: EpsilonSettings = EpsilonSettings()
+    exploration: ExplorationSettings = ExplorationSettings()
+    epsilon: Annotated[EpsilonSettings, RULE_READS_EPSILON] = EpsilonSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
     rewards: RewardSettings = RewardSettings()
+    horizon: HorizonSettings = HorizonSettings()
+    reset: ResetSettings = ResetSettings()
+    redo: RedoSettings = RedoSettings()
+    loss_terms: Annotated[
+        dict[PartName, LossTermSettings],
+        LEARNING("What is added to the loss, as NAME: {part, options, weight, ...}."),
+    ] = {}
     loss: Annotated[
         Literal["huber", "mse", "half_mse"],
         LEARNING("The scalar head's loss: huber, mse or half_mse."),
@@ -195,7 +239,7 @@ class AgentSettings(Section):
     n_step: Annotated[
         Int,
         Field(ge=1, le=255),
-        FIXED(
+        LEARNING(
             "How many rewards a return sums before it bootstraps.",
             "steps",
             elsewhere="n_steps update_horizon",
@@ -227,6 +271,7 @@ class AgentSettings(Section):
         LEARNING(
             "The policy that is evaluated and stored averages the weights over about this long.",
             "updates",
+            ONLINE_ACTS,
         ),
     ] = 1
     precision: Annotated[
@@ -235,6 +280,14 @@ class AgentSettings(Section):
     ] = "float32"
 
     @property
+    def reads_epsilon(self) -> bool:
+        return self.exploration.rule == "epsilon_greedy" or is_plugin(self.exploration.rule)
+
+    @property
     def plugins(self) -> list[str]:
-        rule = [self.target.rule] if is_plugin(self.target.rule) else []
-        return self.network.plugins + rule + self.rewards.plugins
+        """The import paths of the user's parts. Torch's own optimisers are not the user's code."""
+        names = [self.target.rule, self.exploration.rule]
+        names += [term.part for term in self.loss_terms.values()]
+        if not re.fullmatch(r"torch\.optim\.[A-Z]\w*", self.optimizer.name):
+            names.append(self.optimizer.name)
+        return [*self.network.plugins, *filter(is_plugin, names), *self.rewards.plugins]

@@ -1,14 +1,18 @@
 """The buffer that an agent learns from."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from dqn.settings.conditions import REPLAY, one_of, switched_on
-from dqn.settings.fields import Count, Fraction, Int, Section
+from dqn.settings.fields import Count, Fraction, Int, Section, built_in_or_plugin, is_plugin
 from dqn.settings.keys import FIXED, FREE, LEARNING, Condition
 
 PRIORITIZED = one_of("sampling", "prioritized")
+WEIGHTED = Condition(
+    lambda now: now.section.sampling == "prioritized" or is_plugin(now.section.sampling),
+    "sampling is not prioritized",
+)
 ROLLOUT = one_of("sampling", "rollout")
 ANNEALED = Condition(
     lambda now: now.section.importance_start != now.section.importance_end,
@@ -18,9 +22,14 @@ ANNEALED = Condition(
 
 class BufferSettings(Section):
     sampling: Annotated[
-        Literal["uniform", "prioritized", "rollout"],
-        FIXED("uniform or prioritized replay, or rollout for Q(lambda) on the latest steps."),
+        str,
+        built_in_or_plugin("uniform", "prioritized", "rollout"),
+        FIXED(
+            "uniform or prioritized replay, your own sampler as module.Name, or rollout for "
+            "Q(lambda) on the latest steps."
+        ),
     ] = "uniform"
+    sampling_options: Annotated[dict[str, Any], LEARNING("Arguments for your own sampler.")] = {}
     capacity: Annotated[
         Int,
         Field(ge=1, le=10**8),
@@ -43,15 +52,15 @@ class BufferSettings(Section):
         LEARNING(
             "The strength of the importance weights at step 0.",
             "exponent",
-            PRIORITIZED,
+            WEIGHTED,
             switched_on("importance_steps"),
         ),
     ] = 0.4
-    importance_end: Annotated[
-        Fraction, LEARNING("Their final strength.", "exponent", PRIORITIZED)
-    ] = 1.0
+    importance_end: Annotated[Fraction, LEARNING("Their final strength.", "exponent", WEIGHTED)] = (
+        1.0
+    )
     importance_steps: Annotated[
-        Count, LEARNING("When they reach it, in a straight line.", "steps", PRIORITIZED, ANNEALED)
+        Count, LEARNING("When they reach it, in a straight line.", "steps", WEIGHTED, ANNEALED)
     ] = 10_000_000
     rollout_steps: Annotated[
         Int, Field(ge=1, le=10_000), FIXED("The length of a rollout in each env.", "steps", ROLLOUT)
@@ -59,3 +68,7 @@ class BufferSettings(Section):
     trace_lambda: Annotated[
         Fraction, LEARNING("The lambda of Q(lambda).", "factor", ROLLOUT, elsewhere="q_lambda")
     ] = 0.65
+
+    @property
+    def plugins(self) -> list[str]:
+        return [self.sampling] if is_plugin(self.sampling) else []

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from dqn.errors import suggest
 
+OBJECT_PREFIX = "object:"  # of a part that Python gave as an object, and that has no import path
+
 
 def read_exponent(value: Any) -> Any:
     """YAML 1.1 takes `2e3` for text, where the command line takes it for a number."""
@@ -31,6 +33,12 @@ def is_plugin(name: str) -> bool:
     return bool(re.fullmatch(r"\w+([.:]\w+)+", name))
 
 
+def _import_path(name: str) -> str:
+    if not is_plugin(name):
+        raise ValueError("should be an import path, such as module.Name")
+    return name
+
+
 def built_in_or_plugin(*options: str) -> AfterValidator:
     def check(name: str) -> str:
         if name not in options and not is_plugin(name):
@@ -41,6 +49,7 @@ def built_in_or_plugin(*options: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+ImportPath = Annotated[str, AfterValidator(_import_path)]
 Int = Annotated[int, BeforeValidator(_number)]
 Float = Annotated[float, BeforeValidator(_number)]
 Count = Annotated[Int, Field(ge=0, le=10**12)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from dqn.settings.fields import Section
 
@@ -49,6 +49,7 @@ class Key:
     unit: str = ""
     needs: tuple[Condition, ...] = ()
     elsewhere: tuple[str, ...] = ()  # what other trainers call it
+    entry: type[Section] | None = None  # of a dictionary whose entries have keys of their own
 
 
 @cache
@@ -61,7 +62,8 @@ def declared_keys(schema: type[Section]) -> dict[str, Key]:
             for inner, key in declared_keys(type(field.default)).items():
                 keys[f"{name}.{inner}"] = replace(key, needs=shared + key.needs)
         elif found := [note for note in field.metadata if isinstance(note, Key)]:
-            keys[name] = found[-1]
+            kinds = [kind for kind in get_args(field.annotation) if type(kind) is type(Section)]
+            keys[name] = replace(found[-1], entry=kinds[0] if kinds else None)
         else:
             raise TypeError(
                 f"{schema.__name__}.{name} needs a role and a description, as in "
@@ -75,6 +77,10 @@ def roles_of(schema: type[Section], name: str) -> set[Role]:
     keys = declared_keys(schema)
     if name in keys:
         return {keys[name].role}
+    for known, key in keys.items():
+        inner = name.removeprefix(f"{known}.").partition(".")[2]
+        if key.entry and name.startswith(f"{known}.") and inner:
+            return roles_of(key.entry, inner) or {key.role}
     return {
         key.role
         for known, key in keys.items()

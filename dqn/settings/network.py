@@ -17,7 +17,9 @@ from dqn.settings.fields import (
 from dqn.settings.keys import FIXED, Condition
 
 Outputs = Annotated[Int, Field(ge=1, le=1024)]
-Encoder = Annotated[str, built_in_or_plugin("nature", "small", "efficient", "impala", "mlp")]
+Encoder = Annotated[
+    str, built_in_or_plugin("nature", "small", "efficient", "impala", "hadamax", "mlp")
+]
 
 
 def _head_is(*names: str) -> Condition:
@@ -56,14 +58,16 @@ class CategoricalSettings(Section):
     atoms: Annotated[
         Outputs,
         Field(ge=2),
-        FIXED("The size of C51's support.", "atoms", elsewhere="n_atoms num_atoms"),
+        FIXED(
+            "The size of the support of C51 or HL-Gauss.", "atoms", elsewhere="n_atoms num_atoms"
+        ),
     ] = 51
     low: Annotated[
-        Float, FIXED("The lowest return that C51 can predict.", "reward", elsewhere="v_min vmin")
+        Float, FIXED("The support's lower end.", "reward", elsewhere="v_min vmin")
     ] = -10.0
-    high: Annotated[
-        Float, FIXED("The highest return that C51 can predict.", "reward", elsewhere="v_max vmax")
-    ] = 10.0
+    high: Annotated[Float, FIXED("The support's upper end.", "reward", elsewhere="v_max vmax")] = (
+        10.0
+    )
 
 
 class ImplicitSettings(Section):
@@ -79,8 +83,8 @@ class NetworkSettings(Section):
     encoder: Annotated[
         Encoder,
         FIXED(
-            "nature, small, efficient, impala, mlp, or your own as module.Name. Vectors get the "
-            "MLP in place of any built-in encoder.",
+            "nature, small, efficient, impala, hadamax, mlp, or your own as module.Name. Vectors "
+            "get the MLP in place of any built-in encoder.",
             "",
             ENCODER_IS_USED,
         ),
@@ -105,11 +109,17 @@ class NetworkSettings(Section):
     ] = False
     head: Annotated[
         str,
-        built_in_or_plugin("scalar", "c51", "qr", "iqn"),
-        FIXED("What is predicted for an action: scalar, c51, qr, iqn, or your own as module.Name."),
+        built_in_or_plugin("scalar", "c51", "hl_gauss", "qr", "iqn"),
+        FIXED(
+            "What is predicted for an action: scalar, c51, hl_gauss, qr, iqn, or your own as "
+            "module.Name."
+        ),
     ] = "scalar"
     head_options: Annotated[dict[str, Any], FIXED("Arguments for your own head.")] = {}
-    c51: Annotated[CategoricalSettings, _head_is("c51")] = CategoricalSettings()
+    c51: Annotated[CategoricalSettings, _head_is("c51", "hl_gauss")] = CategoricalSettings()
+    hl_gauss_sigma: Annotated[
+        PositiveFloat, FIXED("The spread of HL-Gauss's target.", "bins", _head_is("hl_gauss"))
+    ] = 0.75
     quantiles: Annotated[
         Outputs, FIXED("How many QR-DQN predicts for each action.", "quantiles", _head_is("qr"))
     ] = 200
@@ -142,6 +152,9 @@ class NetworkSettings(Section):
     ] = "uniform"
     normalize_input: Annotated[
         bool, FIXED("Centre and scale observations by those of the warm-up.")
+    ] = False
+    normalize_features: Annotated[
+        bool, FIXED("Scale each sample's features to the range from 0 to 1, as SPR does.")
     ] = False
     still_gain: Annotated[
         Fraction,

@@ -17,13 +17,13 @@ class Weighted(Section):
         Shape, LEARNING("How it gets there: linear, cosine or exponential.", "", DECAYING)
     ] = "linear"
 
-
-class LifePenalty(Weighted):
-    weight: Annotated[Float, LEARNING("What a lost life costs.", "reward")] = 0.0
-
     @property
     def is_on(self) -> bool:
         return bool(self.weight or self.final_weight)
+
+
+class LifePenalty(Weighted):
+    weight: Annotated[Float, LEARNING("What a lost life costs.", "reward")] = 0.0
 
 
 class Shaping(Weighted):
@@ -34,9 +34,11 @@ class Shaping(Weighted):
 
 
 class CustomTerm(Weighted):
-    function: str
-    kind: Literal["penalty", "bonus", "signed"] = "penalty"
-    options: dict[str, Any] = {}
+    function: Annotated[str, LEARNING("Your function or class, as module.name.")]
+    kind: Annotated[
+        Literal["penalty", "bonus", "signed"], LEARNING("The sign that it must have.")
+    ] = "penalty"
+    options: Annotated[dict[str, Any], LEARNING("Arguments for it.")] = {}
 
 
 class RewardSettings(Section):

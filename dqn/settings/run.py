@@ -26,6 +26,7 @@ from dqn.settings.fields import (
     differences,
 )
 from dqn.settings.keys import COMMAND, FIXED, FREE, LABEL, LEARNING, Condition
+from dqn.settings.parts import CallbackSettings, DiagnosticsSettings, PartName
 
 
 def _one_folder(name: str) -> str:
@@ -38,6 +39,9 @@ EVALUATED = switched_on("eval_episodes")
 IN_TENSORBOARD = Condition(
     lambda now: "tensorboard" in now.settings.metrics.collectors,
     "metrics.collectors lacks tensorboard",
+)
+RUN_EVALUATES = Condition(
+    lambda now: now.settings.runner.eval_episodes, "runner.eval_episodes is 0"
 )
 LENIENT = Condition(lambda now: not now.section.strict, "guards.strict stops at the first event")
 
@@ -79,6 +83,10 @@ class RunnerSettings(Section):
             "A time limit for each command, set-up included. The closing evaluation follows it.",
             "minutes",
         ),
+    ] = None
+    stop_at_score: Annotated[
+        Float | None,
+        FREE("Finish at the first evaluation whose mean reaches this.", "score", EVALUATED),
     ] = None
     eval_episodes: Annotated[
         Episodes,
@@ -134,6 +142,9 @@ class CheckpointSettings(Section):
         FREE("How many stay on disk. The older ones are fallbacks.", "checkpoints"),
     ] = 2
     keep_replay: Annotated[bool, FREE("Keep the replay on disk when the run finishes.")] = True
+    snapshots: Annotated[
+        bool, FREE("Keep the policy of each evaluation in snapshots/.", "", RUN_EVALUATES)
+    ] = False
 
 
 class GuardSettings(Section):
@@ -197,6 +208,11 @@ class Settings(Section):
     metrics: MetricsSettings = MetricsSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     guards: GuardSettings = GuardSettings()
+    diagnostics: DiagnosticsSettings = DiagnosticsSettings()
+    callbacks: Annotated[
+        dict[PartName, CallbackSettings],
+        LEARNING("Your callbacks, as NAME: module.Name or NAME: {part, options}."),
+    ] = {}
     choices: Annotated[dict[str, str], LABEL("The option taken in each config group.")] = {}
 
     _origin: _Origin = _Origin()
@@ -211,6 +227,12 @@ class Settings(Section):
         copy = self.model_copy()
         copy._origin = _Origin(frozenset(keys))
         return copy
+
+    @property
+    def plugins(self) -> list[str]:
+        """The import paths of the user's parts that learning depends on."""
+        callbacks = [entry.part for entry in self.callbacks.values()]
+        return [*self.agent.plugins, *self.buffer.plugins, *callbacks]
 
     @property
     def learns_from_rollouts(self) -> bool:

@@ -167,7 +167,7 @@ def folded_command(words: Sequence[str], indent: int) -> str:
             lines.append(" " * indent)
         else:
             lines[-1] += space
-        for part in map(shlex.quote, re.findall(r"/?[^/]+|/", word)):
+        for part in [word] if word == "&&" else map(shlex.quote, re.findall(r"/?[^/]+|/", word)):
             if lines[-1].strip() and len(lines[-1]) + len(part) > WIDTH - 2:
                 lines.append("")  # inside a word, an indent would split it
             lines[-1] += part

@@ -5,10 +5,14 @@ import re
 import sys
 from pathlib import Path
 
+import torch
+
 from dqn.envs.protocol import describe_protocol
+from dqn.networks.cpu.patches import fits_patches
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
 from dqn.support.terminal import WIDTH, duration, folded_command
+from dqn.support.torch_private import has_hooks
 from dqn.training.build import Resources
 from dqn.training.loop import Runner
 from dqn.types import EnvSpec
@@ -47,11 +51,29 @@ def banner(
         lines.append(f"{'Folder':<{LABEL_WIDTH}}{folder if fits else os.path.relpath(folder)}")
         if "tensorboard" in settings.metrics.collectors:
             lines.append(f"{'Watch':<{LABEL_WIDTH}}{tensorboard_command(folder)}")
-    heavy = spec.is_image and agent.network.encoder in ("nature", "impala")
+    heavy = spec.is_image and agent.network.encoder in ("nature", "impala", "hadamax")
     long = runner.total_steps / agent.steps_per_update > SLOW_UPDATES and (minutes or 120) >= 120
     if resources.device.type == "cpu" and heavy and long:
         lines.append("This run will take many hours on a CPU. agent=fast learns in minutes.")
     return "\n".join(lines)
+
+
+def path_row(runner: Runner) -> str:
+    """Which implementation of the encoder an update takes, and why if it is the plain one."""
+    agent, network = runner.agent, runner.agent.online
+    reasons = {
+        "the encoder has hooks": has_hooks(network.encoder) or has_hooks(network.scaler),
+        "the device is not a CPU": agent.device.type != "cpu",
+        "the update is compiled": runner.settings.runner.compile,
+        "the encoder runs in bfloat16": agent.settings.precision == "bfloat16",
+        "augmentation changes the brightness": agent.settings.augmentation.intensity,
+        "the patch path does not fit this encoder": not fits_patches(
+            torch.from_numpy(runner.envs.observations), network.encoder, network.scaler
+        ),
+    }
+    reason = next((reason for reason, applies in reasons.items() if applies), None)
+    text = f"plain PyTorch, as {reason}" if reason else "each distinct patch is computed once"
+    return _row("Path", text)
 
 
 def _row(label: str, text: str) -> str:
@@ -78,6 +100,13 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
         f"{agent.n_step}-step returns": agent.n_step > 1,
         f"Q(lambda) on rollouts of {held:,}": rollout,
         f"{settings.buffer.sampling} replay of {held:,}": not rollout,
+        **{f"{name} loss": term.is_on for name, term in agent.loss_terms.items()},
+        f"{agent.exploration.rule} exploration": agent.exploration.rule != "epsilon_greedy",
+        agent.optimizer.name: is_plugin(agent.optimizer.name),
+        "annealed horizon": agent.horizon.start_n_step or agent.horizon.start_gamma is not None,
+        "resets": agent.reset.period_updates,
+        "ReDo": agent.redo.period_updates,
+        **{f"{name} callback": True for name in settings.callbacks},
         "augmentation": agent.augmentation.shift_pixels or agent.augmentation.intensity,
         "clipped rewards" if settings.preprocessing.clip_rewards else "raw rewards": True,
         "reward terms": agent.rewards.life_penalty.is_on or agent.rewards.plugins,
@@ -88,7 +117,11 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
 def tensorboard_command(folder: Path) -> str:
     beside_python = Path(sys.executable).with_name("tensorboard")
     program = str(beside_python) if beside_python.exists() else "tensorboard"
-    return folded_command([program, "--logdir", str(folder)], LABEL_WIDTH)
+    words, here = [program, "--logdir", str(folder)], Path.cwd()
+    if LABEL_WIDTH + len(str(folder)) > WIDTH and folder.is_relative_to(here):
+        # It is pasted into another terminal, which may be in another folder.
+        words = ["cd", str(here), "&&", program, "--logdir", os.path.relpath(folder)]
+    return folded_command(words, LABEL_WIDTH)
 
 
 def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[float, str, str]:

@@ -16,14 +16,17 @@ from dqn.evaluation.evaluator import Evaluator
 from dqn.metrics import CollectorDispatcher
 from dqn.networks import build_network
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
+from dqn.replay.custom_sampler import CustomSampler
 from dqn.runs.episode_log import EpisodeLog
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import custom_collectors
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
-from dqn.support.devices import choose_device, torch_threads
+from dqn.settings.fields import is_plugin
+from dqn.support.devices import choose_device, seeded, torch_threads
 from dqn.support.hardware import reuse_freed_memory, usable_cores
 from dqn.support.progress import Stopwatch
+from dqn.training.callbacks.dispatch import Callbacks
 from dqn.training.envs import build_envs, choose_workers, learning_dominates
 from dqn.training.loop import Runner
 from dqn.training.reporter import Reporter
@@ -53,15 +56,28 @@ def choose_resources(settings: Settings, spec: EnvSpec) -> Resources:
     return Resources(device, max(1, min(cores - busy_workers, MOST_AUTO_THREADS)), workers)
 
 
+def build_sampler(settings: Settings, capacity: int) -> UniformSampler:
+    buffer, seed = settings.buffer, derive_seed(settings.seed, Stream.REPLAY)
+    if is_plugin(buffer.sampling):
+        return CustomSampler(buffer.sampling, buffer.sampling_options, seed, capacity)
+    if buffer.sampling == "prioritized":
+        return PrioritizedSampler(seed, capacity, buffer.priority_exponent)
+    return UniformSampler(seed)
+
+
+def build_rewards(settings: Settings, spec: EnvSpec) -> RewardTerms:
+    seed = derive_seed(settings.seed, Stream.REWARD_TERMS)
+    with seeded(torch.device("cpu"), seed):
+        terms = build_terms(settings.agent, spec)
+    return RewardTerms(terms, settings.runner.num_envs, settings.life_loss_terminal, seed)
+
+
 def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
     buffer, agent, protocol = settings.buffer, settings.agent, settings.preprocessing
-    seed = derive_seed(settings.seed, Stream.REPLAY)
     return ReplayBuffer(
         spec,
         settings.transitions_held,
-        PrioritizedSampler(seed, buffer.capacity, buffer.priority_exponent)
-        if buffer.sampling == "prioritized"
-        else UniformSampler(seed),
+        build_sampler(settings, settings.transitions_held),
         num_envs=settings.runner.num_envs,
         n_step=agent.n_step,
         gamma=agent.gamma,
@@ -99,7 +115,7 @@ def build_runner(
     envs = envs or cleanup.enter_context(build_envs(settings, spec, resources.workers))
 
     replay, agent = build_replay(settings, spec), build_agent(settings, spec, resources.device)
-    rewards = RewardTerms(build_terms(settings.agent), runner.num_envs, settings.life_loss_terminal)
+    rewards, callbacks = build_rewards(settings, spec), Callbacks(settings, agent, replay, folder)
     bounded = settings.preprocessing.clip_rewards and gamma < 1 and not rewards.terms
     guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)
     at_once = resources.device.type == "cpu" or settings.guards.strict
@@ -117,5 +133,15 @@ def build_runner(
     cleanup.enter_context(closing(dispatcher))
     reporter = Reporter(dispatcher, EpisodeLog(RunFolder(folder).episodes), metrics, watch)
     return Runner(
-        settings, envs, replay, agent, learner, evaluator, guards, reporter, watch, rewards
+        settings,
+        envs,
+        replay,
+        agent,
+        learner,
+        evaluator,
+        guards,
+        reporter,
+        watch,
+        rewards,
+        callbacks,
     )

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from dqn.settings import AugmentationSettings, Settings
+from dqn.settings.fields import is_plugin
 from dqn.settings.keys import idle_keys
 from dqn.types import EnvSpec
 
-AUGMENTING_AGENTS = ("drq",)
+AUGMENTING_AGENTS = ("bbf", "drq", "spr", "sr_spr")
 
 
 def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterator[str]:
@@ -23,6 +24,8 @@ def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterat
             f"{fraction} gives no decay, because agent.optimizer.decay_steps is 0: the learning "
             f"rate is {rate:g} from the first update."
         )
+    if agent.redo.period_updates and is_plugin(agent.network.encoder):
+        yield "agent.redo recycles the head's units alone, because the encoder is your own."
     name = settings.choices.get("agent")
     unaugmented = agent.augmentation == AugmentationSettings()
     if name in AUGMENTING_AGENTS and unaugmented and not spec.is_image:

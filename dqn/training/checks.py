@@ -21,6 +21,7 @@ from dqn.support.extras import require_extra
 from dqn.support.files import user_path
 from dqn.training import conflicts
 from dqn.training.build import Resources, choose_resources
+from dqn.training.callbacks.dispatch import build_callbacks
 from dqn.training.cautions import cautions
 from dqn.training.estimate import Footprint, estimate_needs
 from dqn.training.trial import try_plugins
@@ -85,6 +86,8 @@ def check_settings(settings: Settings, purpose: Purpose = Purpose.TRAIN) -> EnvS
     conflicts.refuse_conflicts_with_env(settings, spec)
     if purpose >= Purpose.UPDATE:
         try_plugins(settings, spec)
+    if purpose is Purpose.TRAIN:
+        build_callbacks(settings, spec)  # checked but not called, as a hook may have side effects
     return spec
 
 

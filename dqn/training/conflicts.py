@@ -71,7 +71,8 @@ def _whole_run(settings: Settings) -> Conflicts:
     return conflicts | {
         "With epsilon 0 throughout and no noisy layers, the agent never explores. Raise "
         "agent.epsilon.start, or set agent.network.noisy=true.": (
-            not (epsilon.start or epsilon.end or noisy or settings.warm_start)
+            settings.agent.exploration.rule == "epsilon_greedy"
+            and not (epsilon.start or epsilon.end or noisy or settings.warm_start)
         ),
         f"This agent's runner.warmup_steps={runner.warmup_steps} does not fit in "
         f"runner.total_steps={runner.total_steps}, so it would never learn. Lower the warm-up, or "
@@ -93,6 +94,9 @@ def _rollout(settings: Settings) -> Conflicts:
         f"agent.network.head={agent.network.head} with buffer=rollout: a lambda-return is one "
         "number, and no distribution. Set agent.network.head=scalar.": agent.network.head
         != "scalar",
+        "agent.horizon is for n-step returns from a replay, and not for buffer=rollout.": (
+            agent.horizon.start_n_step or agent.horizon.start_gamma is not None
+        ),
         "buffer.prefetch=true with buffer=rollout: a rollout's batches do not exist before it "
         "ends. Leave it out.": settings.buffer.prefetch,
     }
@@ -100,22 +104,31 @@ def _rollout(settings: Settings) -> Conflicts:
 
 def _agent(settings: Settings) -> Conflicts:
     agent, network = settings.agent, settings.agent.network
-    c51 = network.c51
-    unused_options = {
-        f"agent.{key}_options is for your own {key.partition('.')[2]}, and this one is built in. "
-        "Leave it out.": options and not is_plugin(name)
-        for key, name, options in (
-            ("network.encoder", network.encoder, network.encoder_options),
-            ("network.head", network.head, network.head_options),
+    c51, buffer = network.c51, settings.buffer
+    parts = {
+        "agent.network.encoder_options": (network.encoder, network.encoder_options, "encoder"),
+        "agent.network.head_options": (network.head, network.head_options, "head"),
+        "agent.target.options": (agent.target.rule, agent.target.options, "rule"),
+        "agent.exploration.options": (agent.exploration.rule, agent.exploration.options, "rule"),
+        "agent.optimizer.options": (agent.optimizer.name, agent.optimizer.options, "optimiser"),
+        "buffer.sampling_options": (buffer.sampling, buffer.sampling_options, "sampler"),
+    }
+    unused_options: Conflicts = {
+        f"{key} is for your own {kind}, and this one is built in. Leave it out.": (
+            options and not is_plugin(name)
         )
+        for key, (name, options, kind) in parts.items()
     }
     return unused_options | {
-        "agent.target.options is for your own rule, and this one is built in. Leave it out.": (
-            agent.target.options and not is_plugin(agent.target.rule)
+        "agent.exploration.rule=noisy needs noisy layers. Set agent.network.noisy=true.": (
+            agent.exploration.rule == "noisy" and not network.noisy
+        ),
+        "agent.horizon.start_gamma moves 1 - gamma by a factor, so agent.gamma must be below 1.": (
+            agent.horizon.start_gamma is not None and agent.gamma == 1
         ),
         f"agent.loss={agent.loss} is for the scalar head, and agent.network.head={network.head} "
         "has a loss of its own. Set agent.loss=huber.": (
-            agent.loss != "huber" and network.head in ("c51", "qr", "iqn")
+            agent.loss != "huber" and network.head in ("c51", "hl_gauss", "qr", "iqn")
         ),
         f"agent.network.c51.low={c51.low:g} is not below agent.network.c51.high={c51.high:g}. "
         + LOWER_OR_RAISE: c51.low >= c51.high,

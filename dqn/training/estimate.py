@@ -19,6 +19,7 @@ from dqn.replay.frames import FrameStore
 from dqn.runs.folder import RunFolder
 from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
 from dqn.support import hardware
+from dqn.support.plugins import on_copies
 from dqn.support.terminal import size
 from dqn.training.build import Resources, build_runner
 from dqn.types import EnvSpec
@@ -30,6 +31,7 @@ LEARNER_BYTES = 150e6  # what torch allocates once it computes
 WORKER_BYTES = 70e6
 ENV_BYTES = 3e6
 IMPALA_FLOATS_A_PIXEL = 100  # its feature maps and their gradients, at width 1
+HADAMAX_FLOATS_A_PIXEL = 400
 PICKLE_BYTES = 100  # for each iteration in each pickle
 MEASURE_SECONDS = 3.0
 # Alike screens are quicker to learn from, so the measurement needs varied play.
@@ -110,6 +112,8 @@ def _sample_bytes(settings: Settings, spec: EnvSpec, network: QNetwork) -> float
     floats = 4 * math.prod(spec.observation_shape)
     if shape.encoder == "impala":
         floats += IMPALA_FLOATS_A_PIXEL * shape.impala.width * pixels
+    if shape.encoder == "hadamax":
+        floats += HADAMAX_FLOATS_A_PIXEL * pixels
     if shape.head == "qr":
         floats += 6 * shape.quantiles**2
     if shape.head == "iqn":
@@ -143,7 +147,7 @@ def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> fl
             "guards": GuardSettings(max_events=100_000),
         }
     )
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+    with tempfile.TemporaryDirectory() as folder, on_copies(), ExitStack() as cleanup:
         runner = build_runner(brief, spec, resources, Path(folder), cleanup)
         runner.start()
         runner.witness = None

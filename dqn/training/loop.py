@@ -18,8 +18,10 @@ from dqn.evaluation.video.film import Film
 from dqn.replay import ReplayBuffer
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
+from dqn.support.named_metrics import collecting
 from dqn.support.progress import Progress, Stopwatch
 from dqn.training.audit import Witness, audit_training
+from dqn.training.callbacks.dispatch import Callbacks
 from dqn.training.reporter import Reporter
 from dqn.types import Episode, State, VectorStep
 
@@ -49,18 +51,20 @@ class Runner:
     reporter: Reporter
     watch: Stopwatch
     rewards: RewardTerms
+    callbacks: Callbacks
     progress: Progress = field(default_factory=Progress)
     witness: Witness | None = None  # until the first update
 
     def run(self, supervisor: Supervisor) -> str:
-        """Train to the end of the budget, and return the key of the budget that ran out."""
+        """Train until a budget runs out or a callback stops the run, and return which it was."""
         progress, budget = self.progress, self.settings.runner
         period = budget.iteration_steps
         while True:
             if progress.steps // period > progress.iteration_start // period:
                 self._end_iteration(supervisor)
                 supervisor.save()
-            if progress.steps >= budget.total_steps or supervisor.out_of_time():
+            spent = progress.steps >= budget.total_steps or supervisor.out_of_time()
+            if spent or self.callbacks.requests.stop:
                 break
             self.step()
             supervisor.poll()
@@ -68,16 +72,23 @@ class Runner:
             # Saved first: a longer run has no evaluation here, so a resume must not have had one.
             supervisor.save()
             self._end_iteration(supervisor)
+        if stop := self.callbacks.requests.stop:
+            return stop[0].removeprefix("runner.")
         return "total_steps" if progress.steps >= budget.total_steps else "max_minutes"
 
     def step(self) -> None:
         """Act, learn while the envs step, and store what they return."""
+        with collecting(self.learner.logged):
+            self._step()
+
+    def _step(self) -> None:
         progress, count = self.progress, self.envs.num_envs
         started, learning = time.monotonic(), not self.warming_up
         if self.witness and learning and self.learner.is_ready(count):
             audit_training(self.settings, self.witness, self.replay, self.agent.online.scaler)
             self.witness = None
         observations = self.envs.observations
+        self.agent.steps, self.agent.warming_up = progress.steps, self._plays_at_random
         actions = self.agent.act(observations, self.epsilon)
         self.envs.send(actions)
         self.watch.lap("acting")
@@ -97,6 +108,9 @@ class Runner:
         progress.learning_steps += count * learning
         progress.learning_seconds += seconds * learning
         self.guards.check_envs(step, actions, progress.steps)
+        for episode in step.episodes:
+            self.callbacks.call("on_episode_end", episode, env=episode.env)
+        self._report_callbacks()
         if self.reporter.frequent_ticker.advance(count):
             self._report_frequent()
         self.watch.lap("storing")
@@ -106,11 +120,31 @@ class Runner:
         return self.progress.steps - self.progress.fill_start < self.settings.runner.warmup_steps
 
     @property
+    def _plays_at_random(self) -> bool:
+        settings = self.settings
+        return self.progress.steps < settings.runner.warmup_steps and settings.warm_start is None
+
+    @property
     def epsilon(self) -> float:
-        steps, warmup = self.progress.steps, self.settings.runner.warmup_steps
-        if steps < warmup and self.settings.warm_start is None:
+        if self._plays_at_random:
             return 1.0
-        return epsilon_at(self.settings.agent, steps, warmup)
+        return epsilon_at(
+            self.settings.agent, self.progress.steps, self.settings.runner.warmup_steps
+        )
+
+    def start_callbacks(self, resumed: bool) -> None:
+        self.learner.around_update = self.callbacks.around_update
+        with collecting(self.learner.logged):
+            self.callbacks.start(lambda: self.progress.steps, resumed)
+        self._report_callbacks()
+
+    def end_callbacks(self, status: str) -> None:
+        self.callbacks.end(status)
+        self._report_callbacks()
+
+    def _report_callbacks(self) -> None:
+        if self.callbacks.requests.logged:
+            self.reporter.write(self.progress.steps, self.callbacks.take_logged())
 
     def start(self) -> None:
         first = self.envs.reset()
@@ -125,6 +159,9 @@ class Runner:
         episodes = self._evaluate(supervisor)
         if episodes:
             supervisor.evaluated(mean_score(episodes))
+            with collecting(self.learner.logged):
+                self.callbacks.call("after_evaluation", mean_score(episodes), episodes)
+            self._report_callbacks()
         self.reporter.iteration(progress, episodes)
         progress.iteration += 1
         progress.iteration_start = progress.steps
@@ -167,7 +204,7 @@ class Runner:
         self.learner.review()
         self.learner.check_weights(self.progress.steps)
         parts = ("envs", "replay", "agent", "learner", "guards", "reporter", "watch", "rewards")
-        state = {name: getattr(self, name).state_dict() for name in parts}
+        state = {name: getattr(self, name).state_dict() for name in (*parts, "callbacks")}
         return state | {"progress": asdict(self.progress)}
 
     def load_state_dict(self, state: State, replay_lost: bool = False) -> list[int]:
@@ -175,6 +212,7 @@ class Runner:
         self.progress = Progress(**state["progress"])
         for name in ("agent", "guards", "watch", "rewards"):
             getattr(self, name).load_state_dict(state[name])
+        self.callbacks.load_state_dict(state.get("callbacks", {}))
         self.reporter.load_state_dict(state["reporter"], self.progress)
         self.learner.load_state_dict(state["learner"], keep_batch=not replay_lost)
         restarted = self.envs.load_state_dict(state["envs"])

@@ -63,9 +63,9 @@ class Reporter:
         for episode in episodes:
             step = start + episode.env + 1  # each env's step has a number of its own
             self._log_episodes("train", step, [episode])
-            self._write(step, {"Episode/Score": episode.score, "Episode/Length": episode.length})
+            self.write(step, {"Episode/Score": episode.score, "Episode/Length": episode.length})
             if totals := term_totals.get(episode.env):
-                self._write(step, {f"Reward/{name}": total for name, total in totals.items()})
+                self.write(step, {f"Reward/{name}": total for name, total in totals.items()})
             self._recent.append(episode.score)
             self._episodes += 1
             self._score_sum += episode.score
@@ -73,7 +73,7 @@ class Reporter:
     def frequent(self, step: int, values: Mapping[str, float]) -> None:
         speed = {"Speed/StepsPerSecond": self._window_steps / self._window_seconds}
         self._window_steps, self._window_seconds = 0, 0.0
-        self._write(step, {**values, **speed})
+        self.write(step, {**values, **speed})
 
     def iteration(self, progress: Progress, evaluated: list[Episode] | None) -> None:
         """Dopamine's statistics. An average over no episodes is left out."""
@@ -87,9 +87,9 @@ class Reporter:
             self.eval_step = progress.steps
             values |= {"Eval/NumEpisodes": len(evaluated), "Eval/AverageReturns": self.eval_score}
             self._log_episodes("eval", progress.steps, evaluated)
-            self._write(progress.steps, {"Episode/EvalScore": self.eval_score})
+            self.write(progress.steps, {"Episode/EvalScore": self.eval_score})
         shares = self._watch.shares()
-        self._write(progress.steps, {f"Time/{name.title()}": shares[name] for name in shares})
+        self.write(progress.steps, {f"Time/{name.title()}": shares[name] for name in shares})
         self._dispatcher.write(_statistics(progress.iteration, values))
         self._dispatcher.flush()
         self._episodes, self._score_sum, self._seconds = 0, 0.0, 0.0
@@ -103,7 +103,7 @@ class Reporter:
     def guard_counts(self, step: int, counts: Mapping[str, int]) -> None:
         """Also called when a run ends, which may be at a step that has its counts already."""
         if counts and step > self._guard_step:
-            self._write(step, {f"Guard/{link}": count for link, count in counts.items()})
+            self.write(step, {f"Guard/{link}": count for link, count in counts.items()})
             self._guard_step = step
 
     def _log_episodes(self, phase: str, step: int, episodes: list[Episode]) -> None:
@@ -115,7 +115,8 @@ class Reporter:
         ]
         self._dispatcher.write(statistics, "dopamine_logs")
 
-    def _write(self, step: int, values: Mapping[str, float]) -> None:
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        """To the collectors of the frequent statistics."""
         self._dispatcher.write(_statistics(step, values), self._allowlist)
 
     def state_dict(self) -> State:

@@ -24,11 +24,12 @@ from dqn.settings.validation import parse
 from dqn.support.signals import Interrupted, Signals, Stuck
 from dqn.support.terminal import StatusLine, duration, messages_to
 from dqn.support.watchdog import STUCK_SECONDS
-from dqn.training.banner import banner
+from dqn.training.banner import banner, path_row
 from dqn.training.build import build_runner
 from dqn.training.cautions import why_no_update
 from dqn.training.checks import Plan, canonical, check_folder, log_cautions, make_plan
 from dqn.training.estimate import measure_speed
+from dqn.training.loop import Runner
 from dqn.training.summary import Summary
 from dqn.training.supervisor import RunSupervisor
 
@@ -131,7 +132,6 @@ def _prepare(
 
     rows = {"Needs": plan.estimate.describe(folder.path)}
     logger.info(banner(settings, plan.spec, resources, rows, folder.path))
-    log_cautions(settings, plan.spec)
     runner = build_runner(settings, plan.spec, resources, folder.path, cleanup, started, envs)
     summary = Summary(folder.summary, runner, resources)
     supervisor = RunSupervisor(
@@ -139,12 +139,15 @@ def _prepare(
     )
     if checkpoint:
         supervisor.restore(checkpoint, changes)
-        runner.reporter.start(_describe(settings, folder))
     else:
         if plan.warm_start:
             plan.warm_start.apply(runner.agent, settings, plan.spec)
         runner.start()
-        runner.reporter.start(_describe(settings, folder))
+    runner.reporter.start(_describe(settings, folder))
+    runner.start_callbacks(resumed=checkpoint is not None)
+    logger.info(path_row(runner))  # only now, as a callback may have added hooks
+    log_cautions(settings, plan.spec)
+    if not checkpoint:
         runner.watch.lap("setup")
         supervisor.save()
     runner.watch.lap("setup")
@@ -161,6 +164,7 @@ def _run(supervisor: RunSupervisor) -> None:
         with supervisor.status_line:
             stopped_by = runner.run(supervisor)
         runner.reporter.guard_counts(runner.progress.steps, runner.guards.counts)
+        runner.end_callbacks("finished")
         summary.write("finished", stopped_by)
     except Interrupted as interruption:
         _record_stop(supervisor, str(interruption), saved=not isinstance(interruption, Stuck))
@@ -186,10 +190,10 @@ def _run(supervisor: RunSupervisor) -> None:
             f"gave {reporter.eval_score:.1f})"
         )
     logger.info(
-        "Finished at step %d after %s (runner.%s)%s. To score the policy:\n  %s",
+        "Finished at step %d after %s (%s)%s. To score the policy:\n  %s",
         steps,
         duration(runner.watch.seconds),
-        stopped_by,
+        ": ".join(runner.callbacks.requests.stop or [f"runner.{stopped_by}"]),
         score,
         evaluate_command(folder, settings),
     )
@@ -198,10 +202,19 @@ def _run(supervisor: RunSupervisor) -> None:
 def _record_stop(supervisor: RunSupervisor, cause: str, saved: bool) -> None:
     runner, summary = supervisor.runner, supervisor.summary
     summary.write("interrupted", cause)
+    _end_callbacks(runner, "interrupted")
     runner.reporter.cut_short("interrupted")
     state = "Saved at step %d." if saved else "Not saved. The last checkpoint is from step %d."
     go_on = resume_command(supervisor.folder, runner.settings)
     logger.info(f"{state} To go on:\n  %s", summary.saved_step, go_on)
+
+
+def _end_callbacks(runner: Runner, status: str) -> None:
+    """A failure here must not hide why the run ended."""
+    try:
+        runner.end_callbacks(status)
+    except (DqnError, OSError) as error:
+        logger.warning(explain(error))
 
 
 def _describe_hang(stuck: Stuck, settings: Settings) -> str:
@@ -227,6 +240,7 @@ def _record_failure(supervisor: RunSupervisor, error: BaseException) -> None:
     with suppress(OSError):
         supervisor.summary.write("failed", error=explain(error))
     log_failure(error)
+    _end_callbacks(runner, "failed")
     with suppress(Exception):
         runner.reporter.cut_short("failed")
         runner.reporter.guard_counts(runner.progress.steps, runner.guards.counts)

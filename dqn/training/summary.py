@@ -36,6 +36,7 @@ class Summary:
             "hardware": _hardware(resources),
         }
         before = read_summary(path)
+        self.had_finished = before.get("status") == "finished"
         self.saved: str | None = before.get("saved")  # the time of the last checkpoint
         self._provenance = before.get("provenance") or self._invocation
         self._restarts: list[dict[str, Any]] = self._provenance.get("restarts", [])
@@ -46,6 +47,7 @@ class Summary:
 
     def write(self, status: str, stopped_by: str | None = None, error: str | None = None) -> None:
         runner, reporter = self._runner, self._runner.reporter
+        stop = runner.callbacks.requests.stop
         # A finished run's score is that of its final policy, or it has none.
         outdated = status == "finished" and reporter.eval_step != runner.progress.steps
         best_score, best_step = self.best or (None, None)
@@ -53,6 +55,7 @@ class Summary:
             "format_version": SUMMARY_VERSION,
             "status": status,
             "stopped_by": stopped_by,
+            "stop_reason": stop[1] if stop and status == "finished" else None,
             "error": error,
             "steps": runner.progress.steps,
             "updates": runner.agent.updates,

@@ -80,6 +80,9 @@ class RunSupervisor:
         self._saved = time.monotonic()
 
     def evaluated(self, score: float) -> None:
+        if self.runner.settings.checkpoint.snapshots:
+            self.folder.snapshots.mkdir(exist_ok=True)
+            self._save_policy(self.folder.snapshot(self.runner.progress.steps), score)
         if self.summary.best is None or score > self.summary.best[0]:
             self._save_policy(self.folder.best_policy, score)
             self.summary.best = (score, self.runner.progress.steps)
@@ -89,6 +92,9 @@ class RunSupervisor:
         self.store.restore(checkpoint, runner.replay.journals())
         restarted = runner.load_state_dict(state, checkpoint.replay_lost)
         steps = self.summary.saved_step = runner.progress.steps
+        self.folder.drop_snapshots_after(runner.progress.iteration_start)
+        if self.summary.had_finished:  # the stop that it was asked for has been made
+            runner.callbacks.requests.stop = None
         logger.info("Resuming from step %d.", steps)
         if changes:
             logger.info("Changed %s.", describe(changes))

@@ -1,33 +1,65 @@
-"""Trying the user's own parts once, so that a mistake in them is met before a folder is made."""
+"""Tries the user's own parts once, so that a mistake in them shows before a folder is made."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from dqn.agent import Agent
-from dqn.agent.rewards import build_terms
 from dqn.errors import ConfigError
 from dqn.networks import build_network
 from dqn.settings import Settings
-from dqn.support.plugins import blaming
+from dqn.settings.fields import is_plugin
+from dqn.support.plugins import blaming, on_copies
+from dqn.training.build import build_rewards, build_sampler
 from dqn.types import Batch, EnvSpec
 
 SAMPLES = 3
 
 
 def try_plugins(settings: Settings, spec: EnvSpec) -> None:
-    build_terms(settings.agent)
-    own = [name for name in settings.agent.plugins if name not in settings.agent.rewards.plugins]
-    if not own:
-        return
-    states, ones = np.ones((SAMPLES, *spec.observation_shape), spec.dtype), np.ones(SAMPLES, "f4")
-    actions, flags = np.zeros(SAMPLES, np.int64), np.zeros(SAMPLES, bool)
+    """A reward term is built and checked but not called, as it needs an env's steps."""
+    with on_copies():
+        build_rewards(settings, spec).state_dict()
+        if is_plugin(settings.buffer.sampling):
+            _try_sampler(settings)
+        agent = settings.agent
+        names = [name for name in agent.plugins if name not in agent.rewards.plugins]
+        if names or agent.loss_terms or is_plugin(agent.optimizer.name):
+            _try_agent(settings, spec, " and ".join(names) or settings.choices.get("agent", ""))
+
+
+def _try_sampler(settings: Settings) -> None:
+    size, sampler = settings.agent.batch_size, build_sampler(settings, settings.transitions_held)
+    sampler.written(np.arange(size))
+    slots, _ = sampler.draw(size, size, settings.buffer.importance_start)
+    sampler.update(slots, np.ones(size))
+    sampler.load_state_dict(sampler.state_dict(size))
+
+
+def _try_agent(settings: Settings, spec: EnvSpec, names: str) -> None:
     agent = Agent(build_network(spec, settings.agent.network), settings.agent, seed=0)
-    with blaming("A trial update with agent", " and ".join(own)):
-        q_values = agent.online(torch.from_numpy(states))
-        result = agent.update(Batch(states, actions, ones, states, flags, flags, ones, actions))
+    batch = _made_up_batch(spec, agent.horizon.sequence_steps)
+    with blaming("A trial update with agent", names):
+        q_values = agent.online(torch.from_numpy(batch.states))
+        result = agent.update(batch)
     if q_values.shape != (SAMPLES, spec.num_actions) or result.td_errors.shape != (SAMPLES,):
         raise ConfigError(
-            f"With {' and '.join(own)}, a batch of {SAMPLES} has Q-values of the shape "
+            f"With {names}, a batch of {SAMPLES} has Q-values of the shape "
             f"{tuple(q_values.shape)} and errors of {tuple(result.td_errors.shape)}. They must be "
             "(batch, actions) and (batch,)."
         )
+    agent.act(batch.states[:1].repeat(settings.runner.num_envs, 0), settings.agent.epsilon.end)
+    agent.load_state_dict(agent.state_dict())
+
+
+def _made_up_batch(spec: EnvSpec, sequence_steps: int) -> Batch:
+    states, ones = np.ones((SAMPLES, *spec.observation_shape), spec.dtype), np.ones(SAMPLES, "f4")
+    actions, flags = np.zeros(SAMPLES, np.int64), np.zeros(SAMPLES, bool)
+    batch = Batch(states, actions, ones, states, flags, flags, ones, actions)
+    steps = {"actions": actions, "rewards": ones, "states": states, "terminated": flags}
+    sequences = {
+        f"sequence_{name}": array[:, None].repeat(sequence_steps, 1)
+        for name, array in (steps | {"mask": ~flags}).items()
+    }
+    return replace(batch, **sequences) if sequence_steps else batch

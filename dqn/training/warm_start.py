@@ -14,6 +14,7 @@ from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy, find_policy
 from dqn.settings import Settings, differences
+from dqn.settings.fields import is_plugin
 from dqn.types import EnvSpec, State
 
 logger = logging.getLogger(__name__)
@@ -31,8 +32,14 @@ class WarmStart:
         agent.load_weights(mapped(self.policy.weights, agent.online.weights()))
         if self.optimizer:
             fresh = agent.optimizer.state_dict()
-            moments = {k: mapped(self.optimizer[k], fresh[k]) for k in ("mean", "square")}
-            agent.optimizer.load_state_dict(self.optimizer | moments)
+            # A loss term is no part of a policy, so it starts afresh, and so do its moments.
+            state = {
+                kind: part
+                | {name: self.optimizer[kind][name] for name in part if name in self.policy.weights}
+                for kind, part in fresh.items()
+            }
+            moments = {kind: mapped(state[kind], fresh[kind]) for kind in ("mean", "square")}
+            agent.optimizer.load_state_dict(state | moments)
 
         kept, reset = ["the weights"], ["the counters", "the schedules", "the replay"]
         if agent.online.scaler.normalize:
@@ -94,6 +101,8 @@ def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
 
     if not settings.warm_start_optimizer:
         return WarmStart(policy, None, " (warm_start_optimizer=false)", rows)
+    if is_plugin(settings.agent.optimizer.name):
+        return WarmStart(policy, None, " (only a built-in optimiser's is taken)", rows)
     if str(path) == settings.warm_start:
         return WarmStart(policy, None, " (a policy file has none)", rows)
     try:

@@ -86,11 +86,13 @@ def test_an_error_is_one_line_and_exit_code_1():
 
 def test_the_banner_fits_80_columns_and_its_command_can_be_pasted(capsys):
     folder = run(*atari("ms_pacman"), "runner.total_steps=2", "runner.eval_episodes=0")["folder"]
-    banner = capsys.readouterr().out.partition("Warning")[0]
+    banner = capsys.readouterr().out.partition("\nPath")[0]
     assert max(map(len, banner.splitlines())) <= 80
-    words = f"printf '%s\\n' {banner.partition('Watch')[2]}"
-    pasted = subprocess.run(words, shell=True, capture_output=True, text=True).stdout.splitlines()
-    assert (Path(pasted[0]).name, *pasted[1:]) == ("tensorboard", "--logdir", folder)
+    watch = re.sub(
+        r"\S*(\\\n\S*)?tensorboard\s+(\\\s+)?--logdir", "realpath", banner.split("Watch")[1]
+    )
+    pasted = subprocess.run(watch, shell=True, cwd="/", capture_output=True, text=True)
+    assert pasted.stdout == f"{folder}\n"
 
 
 def test_a_terminal_shows_live_progress():

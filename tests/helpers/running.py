@@ -22,7 +22,6 @@ from dqn.cli import main
 from dqn.config.load import load_settings
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.policy import Policy
-from dqn.settings import flatten
 from dqn.support.signals import Interrupted, Signals
 from dqn.training.session import train
 from dqn.training.supervisor import RunSupervisor
@@ -152,8 +151,13 @@ def weights(folder, name="policy"):
 
 
 def same_arrays(first, second):
-    first, second = flatten(first), flatten(second)
-    return first.keys() == second.keys() and all(np.array_equal(first[k], second[k]) for k in first)
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(
+            same_arrays(first[k], second[k]) for k in first
+        )
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(same_arrays, first, second))
+    return np.array_equal(first, second)
 
 
 def _untimed(name):

@@ -44,8 +44,9 @@ def test_the_keys_of_the_first_release_keep_their_roles():
     learning = ("seed", "warm_start", "env.", "preprocessing.", "buffer.", "agent.")
     learning += ("runner.num_envs", "runner.warmup_steps")
     fixed = ("seed", "warm_start", "env.", "preprocessing.", "agent.network.", "runner.num_envs")
-    fixed += ("buffer.capacity", "buffer.sampling", "buffer.priority_exponent", "agent.n_step")
+    fixed += ("buffer.capacity", "buffer.sampling", "buffer.priority_exponent")
     fixed += ("buffer.rollout_steps", "agent.optimizer.name", "agent.life_loss_terminal")
+    # It also had agent.n_step, which is now applied when a batch is drawn.
     defaults = json.loads((ROOT / "tests/released/0.1.0/surface.json").read_text())["defaults"]
     keys = [key.removeprefix("Settings:") for key in defaults if key.startswith("Settings:")]
     for key in (*keys, "env.kwargs.a.b", "agent.rewards.custom.a.weight", "metrics.custom.a.b"):

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from dqn.networks.encoders import ConvStack
 from dqn.networks.inputs import InputScaler
+from dqn.support.torch_private import has_hooks
 from dqn.types import Array
 
 BLOCK = 4  # the pixels of a 32-bit word, and the stride of the first convolution
@@ -44,6 +45,7 @@ def fits_patches(observations: Tensor, encoder: nn.Module, scaler: InputScaler) 
         and observations.is_contiguous()
         and not (padding and scaler.normalize)  # a pixel of 0 would not be an input of 0
         and not any(size % BLOCK for size in (*first.kernel_size, *sizes))
+        and not (has_hooks(encoder) or has_hooks(scaler))  # this route calls no layer
     )
 
 

@@ -136,11 +136,11 @@ def _inconsistencies(replay: ReplayBuffer, settings: Settings) -> Counter[tuple[
     faults["stacks", "saved frames that follow an episode's last"] = int(
         (ended & went_on & ~may_go_on).sum()
     )
-    short = windows["length"] < settings.agent.n_step
+    short = windows["length"] < replay.shortest_n_step
     faults["ends", "saved returns cut short without an end"] = int((short & ~ended).sum())
     faults["ends", "saved lost lives that are not terminal"] = int((may_go_on & ~ended).sum())
     for batch in _batches(replay, ids[:: max(1, len(ids) // STORED_SAMPLES)]):
-        for at, length in enumerate(replay.windows[batch.ids]["length"].tolist()):
+        for at, length in enumerate(replay.spans(batch.ids, settings.agent.n_step).length.tolist()):
             state, following = (s[at].reshape(stack, -1) for s in (batch.states, batch.next_states))
             shifted = np.array_equal(state[length:], following[: max(0, stack - length)])
             faults["stacks", "saved next states that do not continue their state"] += not shifted

@@ -1,0 +1,146 @@
+"""A run's parts one by one, for a loop of your own."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from dqn.agent import Agent
+from dqn.agent.agent import normalizer_samples
+from dqn.api.settings import AGENT_PARTS, require_settings, with_objects
+from dqn.envs import VectorEnv
+from dqn.errors import ConfigError
+from dqn.replay import ReplayBuffer
+from dqn.replay.rollout import RolloutBuffer
+from dqn.settings import Settings
+from dqn.support.devices import choose_device
+from dqn.support.plugins import given_objects
+from dqn.training.audit.stages import Stages, watch_stages
+from dqn.training.build import build_agent, build_replay
+from dqn.training.checks import Purpose, check_settings, log_cautions
+from dqn.training.envs import build_envs
+from dqn.training.warm_start import read_warm_start
+from dqn.types import Array, EnvSpec, Episode, Horizon
+
+
+def frame_stages(settings: Settings) -> Stages | None:
+    """Returns one screen at each stage of preprocessing, or None if the env shows vectors."""
+    _spec(settings)
+    return watch_stages(settings.env, settings.preprocessing, settings.seed)
+
+
+def make_envs(settings: Settings, workers: int = 0) -> VectorEnv:
+    """Returns `runner.num_envs` envs that are reset. With `workers`, close them after use."""
+    envs = build_envs(settings, _spec(settings), workers)
+    envs.reset()
+    return envs
+
+
+def make_replay(settings: Settings, *, sampler: Any = None) -> ReplayBuffer:
+    """Returns an empty replay, whose `sample` gives what these settings' agent learns from."""
+    spec = _spec(settings)
+    settings, objects = with_objects(settings, {"sampler": sampler})
+    with given_objects(objects):
+        replay = build_replay(settings, spec)
+    if not settings.learns_from_rollouts:
+        return replay
+    return RolloutBuffer(
+        spec,
+        replay.capacity,
+        replay.sampler,
+        num_envs=settings.runner.num_envs,
+        gamma=settings.agent.gamma,
+        clip_rewards=settings.preprocessing.clip_rewards,
+        life_loss_terminal=settings.life_loss_terminal,
+        compress=settings.buffer.compress,
+        trace_lambda=settings.buffer.trace_lambda,
+    )
+
+
+def make_agent(settings: Settings, replay: ReplayBuffer | None = None, **parts: Any) -> Agent:
+    """Returns a new agent. Any input normaliser is fitted to `replay`, as after the warm-up.
+
+    `parts` are objects, as `train` takes them. If the agent's horizon follows a schedule or has
+    sequences, `replay` is set to read it.
+    """
+    settings, objects = with_objects(settings, parts, allowed=AGENT_PARTS)
+    with given_objects(objects):
+        spec = _spec(settings, Purpose.UPDATE)
+    log_cautions(settings, spec, of_a_run=False)
+    if settings.resume:
+        raise ConfigError(
+            "resume= is for train(). For an agent with a run's weights, use warm_start=."
+        )
+    with given_objects(objects):
+        agent = build_agent(settings, spec, choose_device(settings.device))
+    if replay is not None and agent.horizon != Horizon(settings.agent.n_step, settings.agent.gamma):
+        replay.horizon = agent.horizon
+    if source := read_warm_start(settings, spec):
+        source.apply(agent, settings, spec)
+    if replay is not None and replay.size and agent.online.scaler.needs_fit:
+        agent.fit_normalizer(normalizer_samples(replay))
+    return agent
+
+
+@dataclass(frozen=True)
+class _Bookmark:
+    """Where `collect` stopped filling a replay."""
+
+    stacks: Array  # the envs replace this array whenever they move, so its identity marks a place
+    frames_stored: int
+    seed: int
+    rng: np.random.Generator
+    steps_ahead: int  # played beyond those asked for, because all envs step together
+
+
+_bookmarks: WeakKeyDictionary[ReplayBuffer, _Bookmark] = WeakKeyDictionary()
+
+
+def collect(
+    envs: VectorEnv,
+    replay: ReplayBuffer,
+    steps: int,
+    agent: Agent | None = None,
+    epsilon: float = 0.05,
+    seed: int = 0,
+) -> list[Episode]:
+    """Plays `steps` into `replay`, at random or with `agent`. Returns the episodes that ended.
+
+    Many small calls fill the replay exactly as one large call does. All envs step together, so a
+    call may play a few steps too many, which count towards the next call. If these are other
+    envs, or they have moved since the last call, the stored episodes are first cut off as
+    truncated. Reward terms are not added, as only training applies them.
+    """
+    if (len(replay.unfinished), replay.frames.spec) != (envs.num_envs, envs.spec):
+        raise ConfigError(
+            "These envs and this replay are for different settings. Make both from the same."
+        )
+    last = _bookmarks.pop(replay, None)
+    if last and last.stacks is envs.stacks and last.frames_stored == replay.frames.end:
+        steps -= last.steps_ahead
+    else:
+        last = None
+        replay.start(envs.stacks)
+    rng = (
+        last.rng
+        if last and last.seed == seed
+        else np.random.default_rng([seed, replay.windows.end])
+    )
+    vector_steps, episodes = max(0, math.ceil(steps / envs.num_envs)), []
+    for _ in range(vector_steps):
+        if agent:
+            actions = agent.act(envs.observations, epsilon)
+        else:
+            actions = rng.integers(envs.spec.num_actions, size=envs.num_envs)
+        step = envs.step(actions)
+        replay.add(actions, step)
+        episodes += step.episodes
+    steps_ahead = (vector_steps * envs.num_envs - steps) % envs.num_envs
+    _bookmarks[replay] = _Bookmark(envs.stacks, replay.frames.end, seed, rng, steps_ahead)
+    return episodes
+
+
+def _spec(settings: Settings, purpose: Purpose = Purpose.PLAY) -> EnvSpec:
+    return check_settings(require_settings(settings), purpose)

@@ -1,0 +1,89 @@
+"""Policy files: loading, playing and saving them."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dqn.agent import Agent
+from dqn.api.runs import Run
+from dqn.api.settings import require_settings
+from dqn.envs import VectorEnv, make_game
+from dqn.errors import ConfigError
+from dqn.evaluation import Evaluator
+from dqn.evaluation.evaluator import game_seed
+from dqn.networks import QNetwork
+from dqn.runs.policy import Policy, find_policy, open_policy
+from dqn.settings import EvaluateSettings, Settings, Workers
+from dqn.settings.validation import parse
+from dqn.support.devices import choose_device
+from dqn.support.files import user_path
+from dqn.training.checks import Purpose, check_settings
+from dqn.types import Array, Episode
+
+
+class LoadedPolicy:
+    """A stored policy. It takes one observation, or a batch of them."""
+
+    def __init__(self, stored: Policy, network: QNetwork) -> None:
+        self.spec = stored.spec
+        self.network = network
+        self._stored = stored
+
+    def q_values(self, observations: Array) -> Array:
+        """Returns the Q-values, with a column for each of `spec.action_names`."""
+        given, spec = np.asarray(observations), self.spec
+        single = given.shape == spec.observation_shape
+        if (not single and given.shape[1:] != spec.observation_shape) or (
+            spec.is_image and given.dtype != np.uint8
+        ):
+            raise ConfigError(
+                f"This policy takes {spec.dtype} {spec.observation_shape}, or a batch of that, "
+                f"and got {given.dtype} {given.shape}. Its make_envs() gives such observations."
+            )
+        values = self.network.q_values(
+            np.array(given[None] if single else given, spec.dtype, order="C")
+        )
+        return values[0] if single else values
+
+    def act(self, observations: Array) -> Array:
+        """Returns the greedy action for each observation."""
+        return np.asarray(self.q_values(observations).argmax(-1))
+
+    def make_envs(self, count: int = 1, seed: int = 0) -> VectorEnv:
+        """Returns envs that are reset, with the preprocessing that the policy was trained on."""
+        make = partial(make_game, self._stored.env, self._stored.preprocessing)
+        envs = VectorEnv(make, self.spec, [game_seed(seed, index) for index in range(count)])
+        envs.reset()
+        return envs
+
+    def evaluate(
+        self, episodes: int = 30, seed: int = 0, epsilon: float = 0.001, workers: Workers = "auto"
+    ) -> list[Episode]:
+        """Plays whole episodes as `dqn evaluate` does, and writes nothing."""
+        given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "workers": workers}
+        checked, stored = parse(EvaluateSettings, given), self._stored
+        evaluator = Evaluator(
+            stored.env, stored.preprocessing, self.spec, checked.epsilon, workers=checked.workers
+        )
+        return evaluator.play(self.network, checked.episodes, checked.seed)
+
+
+def load_policy(source: Run | Path | str, device: str = "cpu", trust: bool = False) -> LoadedPolicy:
+    """Loads from a run, its folder or a policy file. `trust` lets it import the user's code."""
+    path = find_policy(str(source.folder if isinstance(source, Run) else source), "source")
+    stored = open_policy(path, trust)
+    return LoadedPolicy(stored, stored.build().to(choose_device(device)))
+
+
+def save_policy(agent: Agent, settings: Settings, path: Path | str, steps: int = 0) -> Path:
+    """Writes the agent's policy as a file that evaluation, export and warm starts take."""
+    network, file = agent.policy, user_path(path)
+    if check_settings(require_settings(settings), Purpose.PLAY) != network.spec:
+        raise ConfigError("This agent was made for another env. Pass the settings that made it.")
+    if not agent.is_finite():
+        raise ConfigError("This agent's weights are not finite, so they are not saved.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    described = (settings.env, settings.preprocessing, network.settings, network.spec)
+    Policy(*described, network.weights(), steps).save(file)
+    return file

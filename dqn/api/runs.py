@@ -1,0 +1,119 @@
+"""Training a run, and opening a stored one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dqn.agent import Agent
+from dqn.api.parts import make_replay
+from dqn.api.settings import configure, with_objects
+from dqn.errors import ConfigError, DqnError
+from dqn.replay import ReplayBuffer
+from dqn.runs.checkpoint import Checkpoint, CheckpointStore
+from dqn.runs.episodes import read_episodes
+from dqn.runs.folder import RunFolder, only_run_inside, read_summary
+from dqn.runs.metrics_table import read_metrics
+from dqn.runs.resume import read_settings
+from dqn.runs.trust import require_trust
+from dqn.settings import Settings
+from dqn.settings.validation import parse
+from dqn.support.devices import choose_device
+from dqn.support.files import user_path
+from dqn.support.plugins import given_objects
+from dqn.support.signals import Interrupted
+from dqn.training import session
+from dqn.training.build import build_agent
+from dqn.training.checks import Purpose, check_settings
+from dqn.types import Array
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    summary: dict[str, Any]  # as in summary.json
+
+    def episodes(self) -> Array:
+        """`episodes.csv` as a structured array, which `pandas.DataFrame` takes too."""
+        return read_episodes(RunFolder(self.folder).episodes)
+
+    def metrics(self) -> Array:
+        """Every scalar in TensorBoard's files, as rows of `name`, `step` and `value`."""
+        return read_metrics(RunFolder(self.folder))
+
+
+def train(*overrides: str | Settings, **parts: Any) -> Run:
+    """Runs `dqn train` with overrides or with settings. Interrupting it saves the run.
+
+    `parts` are classes, functions or instances: `exploration`, `sampler`, `optimizer` and
+    `target_rule`, and lists or dictionaries of `callbacks`, `loss_terms` and `reward_terms`. A
+    checkpoint holds their state but not their code, so a resume needs the same `parts` again.
+    """
+    if len(overrides) == 1 and isinstance(overrides[0], Settings):
+        settings = overrides[0]
+    elif all(isinstance(override, str) for override in overrides):
+        settings = configure(*map(str, overrides))
+    else:
+        raise ConfigError("train() takes overrides or one Settings, and not both.")
+    settings, objects = with_objects(settings, parts)
+    try:
+        with given_objects(objects):
+            summary = session.train(settings)
+    except Interrupted:
+        raise KeyboardInterrupt from None
+    return Run(Path(summary.pop("folder", "")), summary)
+
+
+def load_run(folder: Path | str) -> Run:
+    """Opens a run folder, or an experiment's folder that holds one run."""
+    stored = _folder(folder)
+    return Run(stored.path, read_summary(stored.summary))
+
+
+def load_settings(source: Run | Path | str) -> Settings:
+    """Returns the settings that a stored run was last trained with."""
+    return read_settings(_folder(source)).trained
+
+
+def load_agent(
+    source: Run | Path | str, device: str = "cpu", trust: bool = False, **parts: Any
+) -> Agent:
+    """Returns a run's agent at its last checkpoint, with its target network and optimiser.
+
+    `trust` lets it import the user's code. `parts` are the objects that the agent was given.
+    """
+    folder = _folder(source)
+    checkpoint = CheckpointStore(folder.checkpoints).newest_usable(with_replay=False)
+    settings, objects = with_objects(_settings_of(checkpoint), parts)
+    require_trust(trust, folder.path, settings.env, agent=settings.agent)
+    with given_objects(objects):
+        agent = build_agent(settings, check_settings(settings, Purpose.PLAY), choose_device(device))
+    agent.load_state_dict(checkpoint.state["agent"])
+    return agent
+
+
+def load_replay(source: Run | Path | str, trust: bool = False, sampler: Any = None) -> ReplayBuffer:
+    """Returns a run's whole replay at its last checkpoint. Nothing on disk changes."""
+    folder = _folder(source)
+    store = CheckpointStore(folder.checkpoints)
+    if (checkpoint := store.newest_usable()).replay_lost:
+        raise DqnError(
+            f"{folder.path} has no whole replay. It was deleted or damaged, or dropped by "
+            "checkpoint.keep_replay=false."
+        )
+    settings = _settings_of(checkpoint)
+    require_trust(trust, folder.path, settings.env, agent=settings.buffer)
+    replay = make_replay(settings, sampler=sampler)
+    store.read_replay(checkpoint, replay.journals())
+    replay.load_state_dict(checkpoint.state["replay"])
+    return replay
+
+
+def _folder(source: Run | Path | str) -> RunFolder:
+    folder = RunFolder(user_path(source.folder if isinstance(source, Run) else source))
+    if folder.has_begun:
+        return folder
+    return RunFolder(only_run_inside(folder.path, folder.config.name, "source"))
+
+
+def _settings_of(checkpoint: Checkpoint) -> Settings:
+    return parse(Settings, checkpoint.state["settings"])

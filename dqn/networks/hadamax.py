@@ -1,0 +1,47 @@
+"""The Hadamax encoder (Kooi et al., 2025)."""
+
+import math
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dqn.networks.layers import ChannelNorm
+
+# (channels, kernel, pool, pool's stride) of each block
+BLOCKS = ((32, 8, 4, 4), (64, 4, 2, 2), (64, 3, 3, 1))
+
+
+def same_padding(size: int, kernel: int, stride: int) -> tuple[int, int, int, int]:
+    """As TensorFlow and Flax pad: an odd pixel goes at the end."""
+    missing = (math.ceil(size / stride) - 1) * stride + kernel - size
+    before, after = missing // 2, missing - missing // 2
+    return before, after, before, after
+
+
+class HadamaxBlock(nn.Module):
+    """maxpool(gelu(LN(conv_a x)) * gelu(LN(conv_b x))), where both convolutions have stride 1."""
+
+    def __init__(
+        self, size: int, inputs: int, outputs: int, kernel: int, pool: int, stride: int
+    ) -> None:
+        super().__init__()
+        self.convolutions = nn.ModuleList(nn.Conv2d(inputs, outputs, kernel) for _ in range(2))
+        self.norms = nn.ModuleList(ChannelNorm(outputs) for _ in range(2))
+        self.pool = nn.MaxPool2d(pool, stride)
+        self._padding = same_padding(size, kernel, 1)
+        self._pool_padding = same_padding(size, pool, stride)
+
+    def initialize(self) -> None:
+        for parameter in self.convolutions.parameters():
+            (nn.init.xavier_normal_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        padded = functional.pad(maps, self._padding)
+        first, second = (
+            functional.gelu(norm(convolution(padded)), approximate="tanh")
+            for convolution, norm in zip(self.convolutions, self.norms, strict=True)
+        )
+        pooled: Tensor = self.pool(
+            functional.pad(first * second, self._pool_padding, value=-math.inf)
+        )
+        return pooled
