@@ -74,6 +74,7 @@ nav:
   - Program:
       - python.md
       - extending.md
+      - learner.md
       - api.md
   - Project:
       - performance.md

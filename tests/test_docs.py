@@ -1,3 +1,4 @@
+import inspect
 import re
 import sys
 from pathlib import Path
@@ -22,6 +23,11 @@ def python_block(page):
 def test_examples_run(page, printed, capsys):
     exec(python_block(page), {})
     assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_example_callback_runs(capsys):
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.1
 
 
 def test_the_example_collector_plugs_in_from_the_working_folder(monkeypatch):
@@ -55,8 +61,10 @@ def test_the_keys_that_pages_name_exist():
     for page in PAGES:
         for name in re.findall(rf"[` ]((?:{sections})\.[a-z0-9_.]+)[`=]", page.read_text()):
             known = any(f"{key}.".startswith(f"{name}.") for key in keys)
-            method = hasattr(Agent, name.removeprefix("agent."))
-            assert known or method or name.endswith(".py"), (page, name)
+            entry = any(name.startswith(f"{key}.") for key in keys if keys[key].entry)
+            member = re.search(rf"(def |self\.){name.split('.')[1]}\b", inspect.getsource(Agent))
+            method = name.startswith("agent.") and member and "." not in name.removeprefix("agent.")
+            assert known or entry or method or name.endswith(".py"), (page, name)
 
 
 def test_the_tutorial_names_what_make_train_runs():
