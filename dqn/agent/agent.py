@@ -20,7 +20,7 @@ from dqn.agent.exploration import (
 from dqn.agent.optimizer import build_optimizer
 from dqn.agent.targets import build_rule
 from dqn.agent.term_set import TermSet
-from dqn.agent.transfer import DeviceBatch, Sequences, sequences_to_device, to_device
+from dqn.agent.transfer import DeviceBatch, Sequences, to_device
 from dqn.agent.update import Update, UpdateResult
 from dqn.errors import ConfigError, DqnError
 from dqn.networks import QNetwork
@@ -53,6 +53,8 @@ def _term_parameters(terms: Mapping[str, nn.Module]) -> dict[str, Tensor]:
 
 
 class Agent:
+    """Acts and learns. It holds the networks, the loss terms and the optimiser."""
+
     def __init__(
         self,
         network: QNetwork,
@@ -166,15 +168,12 @@ class Agent:
             * linear(0.0, 1.0, optimizer.ramp_updates, self.updates + 1)
         )
 
-    def update(
-        self, batch: Batch | DeviceBatch, step: int = 0, sequences: Sequences | None = None
-    ) -> UpdateResult:
+    def update(self, batch: Batch | DeviceBatch, step: int = 0) -> UpdateResult:
         """Takes a gradient step, unless a target, the loss or the gradient is not finite."""
         if self.target is None:
             batch = self._with_whole_returns(batch)
-        if isinstance(batch, Batch):
-            sequences = sequences_to_device(batch, self.device)
-            batch = to_device(batch, self.device)
+        tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
+        sequences: Sequences | None = getattr(tensors, "sequences", None)
         if (needed := self._terms.sequence_steps) > (sequences.mask.shape[1] if sequences else 0):
             raise DqnError(
                 f"A loss term needs sequences of {needed} steps, and this batch lacks them. Set "
@@ -186,7 +185,11 @@ class Agent:
         logged: Logged = []
         with self._seeded_noise(), collecting(logged):
             stepped = self._update(
-                batch, self.learning_rate(step), sequences, weights, self.keep_gradients
+                DeviceBatch(*tensors),
+                self.learning_rate(step),
+                sequences,
+                weights,
+                self.keep_gradients,
             )
         if self._needs_train_mode:
             self.online.eval()

@@ -13,7 +13,7 @@ from dqn.agent import Agent, UpdateResult
 from dqn.agent.agent import normalizer_samples
 from dqn.agent.c51_support import wider_support
 from dqn.agent.guards import Guards, Link
-from dqn.agent.transfer import DeviceBatch, Sequences, sequences_to_device, to_device
+from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.networks.heads import CategoricalHead
 from dqn.replay import ReplayBuffer
 from dqn.replay.custom_sampler import CustomSampler
@@ -34,7 +34,6 @@ class Drawn(NamedTuple):
 
     batch: Batch
     tensors: DeviceBatch
-    sequences: Sequences | None
 
 
 class Learner:
@@ -113,14 +112,13 @@ class Learner:
         return self._to_device(self._replay.sample(agent.settings.batch_size, importance))
 
     def _to_device(self, batch: Batch) -> Drawn:
-        device = self._agent.device
-        drawn = Drawn(batch, to_device(batch, device), sequences_to_device(batch, device))
+        drawn = Drawn(batch, to_device(batch, self._agent.device))
         self._watch.lap("sampling")
         return drawn
 
     def _update(self, steps: int, drawn: Drawn) -> None:
         with self.around_update():
-            result = self._agent.update(drawn.tensors, steps, drawn.sequences)
+            result = self._agent.update(drawn.tensors, steps)
             self._unreviewed.append((steps, drawn.batch, result))
         self._watch.lap("learning")
 

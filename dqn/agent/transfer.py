@@ -29,19 +29,24 @@ class Sequences(NamedTuple):
     mask: Tensor  # false for the steps after such an end, a truncation or the newest stored step
 
 
+class SequenceBatch(DeviceBatch):
+    """A batch with sequences. They are no field, so that it still unpacks into six."""
+
+    sequences: Sequences
+
+
 def to_device(batch: Batch, device: torch.device) -> DeviceBatch:
     """Returns without waiting for a CUDA device, and without a copy on a CPU."""
 
     arrays = (batch.states, batch.actions, batch.rewards, batch.next_states, batch.discounts)
     weights = None if batch.weights is None else _move(batch.weights, device)
-    return DeviceBatch._make([*(_move(array, device) for array in arrays), weights])
-
-
-def sequences_to_device(batch: Batch, device: torch.device) -> Sequences | None:
+    fields = [*(_move(array, device) for array in arrays), weights]
     if batch.sequence_mask is None:
-        return None
-    arrays = (getattr(batch, f"sequence_{name}") for name in Sequences._fields)
-    return Sequences._make(_move(array, device) for array in arrays)
+        return DeviceBatch._make(fields)
+    moved = SequenceBatch._make(fields)
+    steps = (getattr(batch, f"sequence_{name}") for name in Sequences._fields)
+    moved.sequences = Sequences._make(_move(array, device) for array in steps)
+    return moved
 
 
 def _move(array: Array, device: torch.device) -> Tensor:

@@ -13,7 +13,6 @@ from dqn.api.settings import AGENT_PARTS, require_settings, with_objects
 from dqn.envs import VectorEnv
 from dqn.errors import ConfigError
 from dqn.replay import ReplayBuffer
-from dqn.replay.rollout import RolloutBuffer
 from dqn.settings import Settings
 from dqn.support.devices import choose_device
 from dqn.support.plugins import given_objects
@@ -43,20 +42,7 @@ def make_replay(settings: Settings, *, sampler: Any = None) -> ReplayBuffer:
     spec = _spec(settings)
     settings, objects = with_objects(settings, {"sampler": sampler})
     with given_objects(objects):
-        replay = build_replay(settings, spec)
-    if not settings.learns_from_rollouts:
-        return replay
-    return RolloutBuffer(
-        spec,
-        replay.capacity,
-        replay.sampler,
-        num_envs=settings.runner.num_envs,
-        gamma=settings.agent.gamma,
-        clip_rewards=settings.preprocessing.clip_rewards,
-        life_loss_terminal=settings.life_loss_terminal,
-        compress=settings.buffer.compress,
-        trace_lambda=settings.buffer.trace_lambda,
-    )
+        return build_replay(settings, spec)
 
 
 def make_agent(settings: Settings, replay: ReplayBuffer | None = None, **parts: Any) -> Agent:

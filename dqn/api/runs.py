@@ -29,6 +29,8 @@ from dqn.types import Array
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder, with its summary as it stood when the run was returned."""
+
     folder: Path
     summary: dict[str, Any]  # as in summary.json
 

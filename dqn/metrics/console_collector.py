@@ -7,7 +7,7 @@ from typing import TextIO
 
 from dqn.metrics.collector import BaseDir, Collector, warn_missing
 from dqn.metrics.statistics_instance import StatisticsInstance
-from dqn.support.files import cut_back, own_file, sync
+from dqn.support.files import cut_back, refuse_symlink, sync
 from dqn.types import State
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ class ConsoleCollector(Collector):
         super().__init__(base_dir)
         self._path = None
         if base_dir is not None and save_to_file:
-            self._path = own_file(self._folder() / "console.log")
+            self._path = refuse_symlink(self._folder() / "console.log")
             self._existed = self._path.exists()
             self._path.touch()
 

@@ -15,7 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from dqn.metrics.collector import BaseDir, Collector, RunInfo, warn_missing
 from dqn.metrics.statistics_instance import StatisticsInstance
-from dqn.support.files import cut_back, own_file, sync
+from dqn.support.files import cut_back, refuse_symlink, sync
 from dqn.types import State
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class TensorboardCollector(Collector):
         if self._path is None or not self._path.exists():
             # TensorBoard reads files in the order of their names.
             name = f"{PREFIX}{int(time.time())}.{len(self._files()):06d}"
-            self._path = own_file(self._folder() / name)
+            self._path = refuse_symlink(self._folder() / name)
             events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
         with self._path.open("ab") as file:
             writer = RecordWriter(file)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dqn.errors import DqnError
 
@@ -63,7 +63,3 @@ def refuse_symlink(path: Path) -> Path:
     if path.is_symlink():
         raise DqnError(f"{path} is a symbolic link. Replace it with a copy of its target.")
     return path
-
-
-if TYPE_CHECKING:  # the collectors import the old name, and mypy does not read MOVED_NAMES
-    own_file = refuse_symlink

@@ -136,7 +136,7 @@ def printable(text: str) -> str:
 
 
 def size(count: float) -> str:
-    return filesize.decimal(round(count))
+    return filesize.decimal(round(count), precision=int(count >= 1e9))
 
 
 def duration(seconds: float) -> str:

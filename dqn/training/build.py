@@ -1,7 +1,9 @@
 """From settings to the parts of a runner."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from dqn.metrics import CollectorDispatcher
 from dqn.networks import build_network
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
 from dqn.replay.custom_sampler import CustomSampler
+from dqn.replay.rollout import RolloutBuffer
 from dqn.runs.episode_log import EpisodeLog
 from dqn.runs.folder import RunFolder
 from dqn.runs.trust import custom_collectors
@@ -74,7 +77,10 @@ def build_rewards(settings: Settings, spec: EnvSpec) -> RewardTerms:
 
 def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
     buffer, agent, protocol = settings.buffer, settings.agent, settings.preprocessing
-    return ReplayBuffer(
+    make: Callable[..., ReplayBuffer] = ReplayBuffer
+    if settings.learns_from_rollouts:
+        make = partial(RolloutBuffer, trace_lambda=buffer.trace_lambda)
+    return make(
         spec,
         settings.transitions_held,
         build_sampler(settings, settings.transitions_held),

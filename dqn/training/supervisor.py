@@ -92,7 +92,7 @@ class RunSupervisor:
         self.store.restore(checkpoint, runner.replay.journals())
         restarted = runner.load_state_dict(state, checkpoint.replay_lost)
         steps = self.summary.saved_step = runner.progress.steps
-        self.folder.drop_snapshots_after(runner.progress.iteration_start)
+        self.folder.drop_snapshots_after(steps)
         if self.summary.had_finished:  # the stop that it was asked for has been made
             runner.callbacks.requests.stop = None
         logger.info("Resuming from step %d.", steps)

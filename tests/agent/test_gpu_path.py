@@ -1,5 +1,8 @@
 """What can be shown about the GPU path without a GPU. `test_cuda.py` has the rest."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -109,3 +112,17 @@ def test_prefetching_keeps_one_batch_ahead(monkeypatch):
     sample, draws = ReplayBuffer.sample, []
     monkeypatch.setattr(ReplayBuffer, "sample", lambda *given: draws.append(1) or sample(*given))
     assert run(*CARTPOLE, "buffer.prefetch=true")["updates"] == len(draws) - 1 == 62
+
+
+@pytest.mark.parametrize("way", ["meta", pytest.param("compiled", marks=pytest.mark.slow)])
+def test_a_loss_term_with_sequences_reads_nothing_back_and_compiles(way, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    options = {"device": "meta"} if way == "meta" else {"compiled": True}
+    agent = pixel_agent("agent=spr", "agent.loss_terms.spr.options.jumps=1", **options)
+    batch = pixel_batch(np.random.default_rng(0))
+    steps = {"actions": batch.actions, "rewards": batch.rewards, "states": batch.next_states}
+    steps |= {"terminated": batch.terminated, "mask": ~batch.terminated}
+    sequences = {f"sequence_{name}": array[:, None] for name, array in steps.items()}
+    metrics = agent.update(replace(batch, **sequences)).metrics
+    assert metrics["Loss/spr"].device.type == ("meta" if way == "meta" else "cpu")
+    assert "uncompiled" not in caplog.text

@@ -27,14 +27,30 @@ def slow_unless(quick, values):
     return [pytest.param(one, marks=[] if one in quick else pytest.mark.slow) for one in values]
 
 
+# What is learned on the small MDP besides each agent of the family, with further overrides.
+VARIANTS = {
+    "hl_gauss": ["agent=double", "agent.network.head=hl_gauss"],
+    "spr": ["agent=spr"],
+    "bbf": [
+        *("agent=bbf", "agent.reset.period_updates=100", "agent.reset.last_update=100"),
+        *("agent.horizon.decay_updates=50", "agent.target.tau=0.1"),
+    ],
+}
+
+
 @pytest.mark.parametrize(
-    "name", slow_unless({"dqn", "per", "qr", "iqn", "mdqn", "rainbow", "drq", "pqn"}, FAMILY)
+    "name",
+    slow_unless(
+        {"dqn", "per", "qr", "iqn", "mdqn", "rainbow", "drq", "pqn", "hl_gauss"},
+        [*FAMILY, *VARIANTS],
+    ),
 )
 def test_the_optimum_of_a_small_mdp_is_found(name):
     """At gamma 0.6, going on is worth 0.36, 0.6 and 1, and leaving 0.2."""
-    image = name == "drq"
+    image = name in ("drq", "spr", "bbf")
     run(
-        *(f"agent={name}", "env=gym", "env.id=toy_envs:Corridor-v0", f"+env.kwargs.image={image}"),
+        *VARIANTS.get(name, [f"agent={name}"]),
+        *("env=gym", "env.id=toy_envs:Corridor-v0", f"+env.kwargs.image={image}"),
         *(*SMALL, *FEW_OUTPUTS, "run_dir=run", "runner.eval_episodes=0", "runner.num_envs=8"),
         *("runner.total_steps=4000", "runner.iteration_steps=1e4", "runner.warmup_steps=400"),
         *("buffer.capacity=1000", "buffer.rollout_steps=8", "agent.batch_size=32"),

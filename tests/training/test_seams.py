@@ -222,8 +222,8 @@ def test_a_score_stops_the_run_and_snapshots_keep_each_evaluated_policy(plain, c
     assert run("resume=run", "runner.total_steps=400")["stop_reason"] is None
     assert_same_run("run", plain)
     snapshots = [Policy.load(path) for path in sorted(Path("run/snapshots").iterdir())]
-    assert [policy.steps for policy in snapshots] == [200, 400]
-    assert same_arrays(snapshots[1].weights, weights(plain))
+    assert [policy.steps for policy in snapshots] == [200, 330, 400]
+    assert same_arrays(snapshots[-1].weights, weights(plain))
 
 
 def test_diagnostics_change_nothing_and_measure_what_they_name(plain):

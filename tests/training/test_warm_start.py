@@ -35,7 +35,7 @@ def test_what_is_kept_and_what_restarts(source, declined, kept, capsys, monkeypa
     assert (result["steps"], result["updates"]) == (200, 12)
     assert epsilons[:51] == [0.2] * 51
     assert epsilons[-1] < 0.2
-    assert scalars("new")["Replay/Fill"][0][1] <= 50 / 250
+    assert scalars("new")["Replay/Fill"][0][1] == pytest.approx(50 / 250)
     assert (
         scalars("new")["Learner/LearningRate"][0][1] == scalars("old")["Learner/LearningRate"][0][1]
     )

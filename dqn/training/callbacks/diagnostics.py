@@ -32,8 +32,8 @@ class Diagnostics(Callback):
     def after_update(self, run: LiveRun) -> None:
         agent, network = run.agent, run.agent.online
         agent.keep_gradients = self._kept_before
-        observations = torch.from_numpy(self._states).to(agent.device)
-        q_values = network.q_values(self._states)
+        states = self._states
+        observations, q_values = torch.from_numpy(states).to(agent.device), network.q_values(states)
         dormant = {
             name: scores <= DORMANT_THRESHOLD
             for name, scores in unit_activity(network, observations).items()
