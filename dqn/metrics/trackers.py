@@ -23,6 +23,7 @@ SEND_SECONDS = 10.0
 PROJECT = "dqn-atari"
 RECORD_VERSION = 1
 MLFLOW_LOCK = ".mlflow.lock"  # in the working folder, as MLflow's default store is
+MLFLOW_LOCK_SECONDS = 120  # without kernel locks, a killed job may leave its lock behind
 BY_ITERATION = ("Train/", "Eval/")
 
 
@@ -161,7 +162,7 @@ class MlflowCollector(Tracker):
         with ExitStack() as stack:
             # Without the lock, a sweep's jobs would race to make the store and the experiment.
             with suppress(OSError, NotImplementedError):  # the folder may not allow a lock
-                stack.enter_context(FileLock(MLFLOW_LOCK))
+                stack.enter_context(FileLock(MLFLOW_LOCK, MLFLOW_LOCK_SECONDS))
             self._client = client = MlflowClient()
             if known_id:
                 client.update_run(known_id, status="RUNNING")

@@ -95,12 +95,13 @@ def _lock(url: sqlalchemy.URL, name: str, folder: Path, cleanup: ExitStack) -> N
     beside = _sqlite_file(url) or folder / "search"
     beside.parent.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    path = beside.with_name(f".{beside.name}.{digest}.lock")
     try:
-        cleanup.enter_context(FileLock(beside.with_name(f".{beside.name}.{digest}.lock"), 0))
+        cleanup.enter_context(FileLock(path, timeout=0))
     except Timeout:
         raise DqnError(
             f"Another command is running the study {name}. Wait for it, or stop it. To run trials "
-            "side by side, give one command a launcher."
+            f"side by side, give one command a launcher. If none is running, delete {path}."
         ) from None
     except (OSError, NotImplementedError) as error:
         logger.warning("Nothing keeps a second command out of the study %s: %s", name, error)
