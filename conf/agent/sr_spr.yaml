@@ -16,6 +16,9 @@ agent:
     acts: true
   optimizer:
     max_gradient_norm: null
+  loss_terms:
+    spr:
+      options: {batch_norm: false}
   reset:
     period_updates: 40_000
     keep: 0.8

@@ -10,6 +10,7 @@ preprocessing:
 agent:
   network:
     encoder: mlp
+    padding: valid
     hidden_units: 128
     layer_norm: true
     normalize_input: true

@@ -29,13 +29,12 @@ from dqn.replay.rollout import Rollout, RolloutBatch
 from dqn.schedules import Stream, Ticker, derive_seed, geometric, linear, scheduled
 from dqn.settings import AgentSettings
 from dqn.settings.fields import is_plugin
-from dqn.support.devices import seeded
-from dqn.support.named_metrics import Logged, collecting
+from dqn.support.devices import CPU, seeded
+from dqn.support.named_metrics import Logged, collecting, means_by_name
 from dqn.support.part_state import load_part, save_part
 from dqn.types import Array, Batch, Horizon, State
 
 NORMALIZER_SAMPLES = 1_000
-CPU = torch.device("cpu")
 
 
 def normalizer_samples(replay: ReplayBuffer) -> Array:
@@ -197,7 +196,7 @@ class Agent:
         self.gradients = dict(zip(self.optimizer.names, stepped.gradients, strict=False))
         result = UpdateResult(*stepped.statistics)
         result.metrics = {
-            **dict(logged),
+            **means_by_name(logged),
             **stepped.metrics,
             **{f"LossWeight/{n}": w for n, w in zip(self._terms.active, weights, strict=True)},
             "Loss": result.loss,
@@ -294,6 +293,7 @@ class Agent:
             "rng": self._rng.bit_generator.state,
             "noise_rng": self._noise_seeds.bit_generator.state,
             "horizon_start": self._horizon_start,
+            "frozen": [name for name, p in self.parameters().items() if not p.requires_grad],
             "parts": {name: save_part(name, part) for name, part in self._parts().items()},
         }
 
@@ -306,5 +306,7 @@ class Agent:
         self._rng.bit_generator.state = state["rng"]
         self._noise_seeds.bit_generator.state = state["noise_rng"]
         self._horizon_start = state.get("horizon_start", 0)
+        for name, parameter in zip(self.optimizer.names, self.optimizer.parameters, strict=True):
+            parameter.requires_grad_(name not in state.get("frozen", ()))
         for name, part in self._parts().items():
             load_part(name, part, state.get("parts", {}).get(name))

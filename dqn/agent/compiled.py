@@ -7,7 +7,7 @@ import torch
 
 from dqn.agent.transfer import DeviceBatch, Sequences
 from dqn.agent.update import Stepped, Update
-from dqn.support.torch_private import compile_errors, mark_static_address
+from dqn.support.torch_private import compile_errors, has_hooks, mark_static_address
 
 logger = logging.getLogger(__name__)
 Compiled = Callable[..., Stepped]
@@ -34,6 +34,11 @@ class CompiledUpdate:
         term_weights: Sequence[float] = (),
         keep_gradients: bool = False,
     ) -> Stepped:
+        if self._compiled and any(map(has_hooks, self._plain.online.modules())):
+            logger.warning(
+                "The network has hooks, which a graph would miss, so it runs uncompiled."
+            )
+            self._compiled = None
         if self._compiled is None:
             return self._plain(batch, learning_rate, sequences, term_weights, keep_gradients)
         # These are passed as tensors, because each new float would compile a new graph.

@@ -13,6 +13,7 @@ from dqn.settings import AgentSettings
 from dqn.settings.parts import ExplorationSettings
 from dqn.support.named_metrics import log_metric
 from dqn.support.plugins import blaming, load_callable
+from dqn.support.watchdog import waiting_for
 from dqn.types import Array, EnvSpec
 
 KEY = "agent.exploration.rule"
@@ -113,7 +114,7 @@ def build_exploration(settings: ExplorationSettings, spec: EnvSpec) -> Explorati
 
 def checked_actions(rule: ExplorationRule, path: str, inputs: ActingInputs) -> Array:
     """Calls the user's rule. A negative action would index the game's from the end."""
-    with blaming(KEY, path):
+    with blaming(KEY, path), waiting_for(f"The exploration rule {path}"):
         actions = np.asarray(rule(inputs))
     envs, count = len(inputs.observations), inputs.network.head.num_actions
     fits = actions.shape == (envs,) and actions.dtype.kind in "iu"

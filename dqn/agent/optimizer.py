@@ -123,6 +123,8 @@ class Optimizer:
         for raw, weight, mean, square, steps, decay in zip(
             gradients, self.parameters, *states, self._decays, strict=True
         ):
+            if not weight.requires_grad:  # frozen since the optimiser was made
+                continue
             gradient = (raw if divisor is None else raw / divisor).masked_fill(skip, 0.0)
             steps.add_(taken)
             mean.lerp_(gradient, (1 - method.mean_decay) * taken)
@@ -146,7 +148,8 @@ class Optimizer:
         ]
         columns = (self.parameters, gradients, *(part.values() for part in self._state.values()))
         for decay in set(self._decays):
-            chosen = [one == decay for one in self._decays]
+            pairs = zip(self._decays, self.parameters, strict=True)
+            chosen = [one == decay and parameter.requires_grad for one, parameter in pairs]
             weights, their_gradients, means, squares, steps = (
                 list(compress(column, chosen)) for column in columns
             )
@@ -214,6 +217,10 @@ class TorchOptimizer:
         # A factory may give some groups a rate of their own, which the schedule then scales.
         self._scales = [group["lr"] / settings.learning_rate for group in self.inner.param_groups]
         self._steps = 0
+        self._configured = [
+            {name: repr(value) for name, value in group.items() if name != "params"}
+            for group in self.inner.param_groups
+        ]
 
     def tensors(self) -> list[Tensor]:
         values = (value for state in self.inner.state.values() for value in state.values())
@@ -230,7 +237,8 @@ class TorchOptimizer:
             return
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             clipped = gradient if divisor is None else gradient / divisor
-            parameter.grad = torch.empty_like(parameter).copy_(clipped)
+            frozen = not parameter.requires_grad
+            parameter.grad = None if frozen else torch.empty_like(parameter).copy_(clipped)
         for group, scale in zip(self.inner.param_groups, self._scales, strict=True):
             group["lr"] = float(learning_rate) * scale
         with blaming(self.KEY, self._path):
@@ -251,12 +259,18 @@ class TorchOptimizer:
         return all(tensor.isfinite().all() for tensor in self.tensors())
 
     def state_dict(self) -> State:
-        return {"steps": {"all": self._steps}, "torch": encode(self.inner.state_dict()["state"])}
+        inner = encode(self.inner.state_dict())
+        return {"steps": {"all": self._steps}, "torch": inner, "configured": self._configured}
 
     def load_state_dict(self, state: State) -> None:
-        """The groups' options stay those of the settings, which a resume may have changed."""
-        self._steps = state["steps"]["all"]
-        self.inner.load_state_dict(self.inner.state_dict() | {"state": decode(state["torch"])})
+        """Some optimisers keep state in their groups, so only changed options replace theirs."""
+        self._steps, stored = state["steps"]["all"], decode(state["torch"])
+        groups = (stored["param_groups"], self.inner.param_groups)
+        for old, new, before, now in zip(
+            *groups, state["configured"], self._configured, strict=True
+        ):
+            old.update({name: new[name] for name in now if now[name] != before.get(name)})
+        self.inner.load_state_dict(stored)
         for parameter, moments in self.inner.state.items():
             for name, value in moments.items():  # fused kernels walk raw memory
                 if isinstance(value, Tensor) and value.shape == parameter.shape:

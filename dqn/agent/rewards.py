@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import torch
 
 from dqn.agent.term_set import weight_at
 from dqn.envs.player import LARGEST_REWARD
@@ -13,7 +12,7 @@ from dqn.errors import ConfigError, DqnError
 from dqn.schedules import derive_seed
 from dqn.settings import AgentSettings
 from dqn.settings.rewards import Weighted
-from dqn.support.devices import seeded
+from dqn.support.devices import CPU, seeded
 from dqn.support.part_state import load_part, save_part
 from dqn.support.plugins import blaming, load_callable
 from dqn.support.watchdog import waiting_for
@@ -42,6 +41,11 @@ class Term:
     kind: str  # penalty, bonus or signed
     weighting: Weighted
     part: object = None  # the user's, which may keep state
+
+    @property
+    def label(self) -> str:
+        """It has the class's name, so that another class is not given this one's state."""
+        return f"reward term {self.name} ({type(self.part).__name__})"
 
     def weight(self, step: int) -> float:
         return weight_at(self.weighting, step)
@@ -141,7 +145,7 @@ class RewardTerms:
         if not self.terms:
             return None
         transitions, total = self._transitions(before, actions, step, after), np.zeros(len(actions))
-        with seeded(torch.device("cpu"), derive_seed(self._seed, steps)):
+        with seeded(CPU, derive_seed(self._seed, steps)):
             contributions = [term.contribution(transitions, steps) for term in self.terms]
         for term, values in zip(self.terms, contributions, strict=True):
             bad = ~(np.abs(values) <= LARGEST_REWARD / len(self.terms))
@@ -174,7 +178,7 @@ class RewardTerms:
         return Transitions(*views)
 
     def state_dict(self) -> State:
-        parts = {t.name: save_part(f"reward term {t.name}", t.part) for t in self.terms}
+        parts = {term.label: save_part(term.label, term.part) for term in self.terms}
         return {name: totals.copy() for name, totals in self._totals.items()} | {"$parts": parts}
 
     def load_state_dict(self, state: State) -> None:
@@ -182,4 +186,4 @@ class RewardTerms:
             name: state.get(name, totals).copy() for name, totals in self._totals.items()
         }
         for term in self.terms:
-            load_part(f"reward term {term.name}", term.part, state.get("$parts", {}).get(term.name))
+            load_part(term.label, term.part, state.get("$parts", {}).get(term.label))

@@ -14,12 +14,12 @@ from dqn.networks import QNetwork, min_max_normalize
 class TransitionModel(nn.Sequential):
     """Predicts the next feature map from this one and a plane for each action."""
 
-    def __init__(self, channels: int, num_actions: int, kernel: int) -> None:
+    def __init__(self, channels: int, num_actions: int, kernel: int, batch_norm: bool) -> None:
         super().__init__(
             nn.Conv2d(channels + num_actions, channels, kernel, padding=kernel // 2),
             nn.ReLU(),
             # The model runs in updates alone, so it needs no running statistics.
-            nn.BatchNorm2d(channels, track_running_stats=False),
+            nn.BatchNorm2d(channels, track_running_stats=False) if batch_norm else nn.Identity(),
             nn.Conv2d(channels, channels, kernel, padding=kernel // 2),
             nn.ReLU(),
         )
@@ -38,14 +38,16 @@ class SelfPredictiveLoss(LossTerm):
 
     encoder_parts = ("transition",)
 
-    def __init__(self, network: QNetwork, num_actions: int, jumps: int = 5) -> None:
+    def __init__(
+        self, network: QNetwork, num_actions: int, jumps: int = 5, batch_norm: bool = True
+    ) -> None:
         super().__init__()
         if not (isinstance(jumps, int) and jumps >= 1):
             raise ConfigError(f"SPR's option jumps={jumps} should be a whole number from 1.")
         self.sequence_steps = jumps
         self._num_actions = num_actions
         self._shape = channels, height, _ = network.feature_shape
-        self.transition = TransitionModel(channels, num_actions, kernel=3 if height > 1 else 1)
+        self.transition = TransitionModel(channels, num_actions, 3 if height > 1 else 1, batch_norm)
         units = network.head.project(network.scaler.scale.new_zeros(1, math.prod(self._shape)))
         self.predictor = nn.Linear(units.shape[1], units.shape[1])
 

@@ -132,8 +132,11 @@ class Update:
         if not torch.compiler.is_compiling():
             scored = self._compute_loss(*arguments)
             parameters = self.optimizer.parameters
-            gradients = torch.autograd.grad(scored.loss, parameters, materialize_grads=True)
-            return list(gradients), scored
+            trained = [parameter for parameter in parameters if parameter.requires_grad]
+            found = iter(torch.autograd.grad(scored.loss, trained, materialize_grads=True))
+            return [
+                next(found) if p.requires_grad else torch.zeros_like(p) for p in parameters
+            ], scored
 
         # The compiler traces `torch.func` into one graph, where autograd's engine would split it.
         def loss_of(weights: dict[str, Tensor]) -> tuple[Tensor, tuple[Any, ...]]:
@@ -146,7 +149,8 @@ class Update:
         by_name, outputs = torch.func.grad(loss_of, has_aux=True)(
             {name: parameter.detach() for name, parameter in named}
         )
-        return list(by_name.values()), Scored(*outputs)
+        pairs = zip(by_name.values(), self.optimizer.parameters, strict=True)
+        return [g if p.requires_grad else torch.zeros_like(g) for g, p in pairs], Scored(*outputs)
 
     def _compute_loss(
         self,

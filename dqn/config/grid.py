@@ -19,7 +19,7 @@ from dqn.config.groups import GROUPS, compose_train, isolated_hydra
 from dqn.config.load import to_settings
 from dqn.config.messages import translate
 from dqn.config.spelling import respell
-from dqn.errors import ConfigError
+from dqn.errors import ConfigError, DqnError
 from dqn.settings import Settings
 from dqn.settings.identity import decides_learning
 
@@ -98,10 +98,17 @@ def _expand(overrides: list[str], source: Source) -> Grid:
     grid = list(itertools.islice(itertools.product(*axes.values()), MOST_JOBS + 1))
     if len(grid) > MOST_JOBS:
         raise ConfigError(f"This sweep has over {MOST_JOBS:,} jobs. List fewer values.")
-    jobs = []
+    jobs, refusals = [], []
     for job in grid:
         config = source.compose(job)
-        jobs.append(labelled(to_settings(config, config.hydra), job, swept))
+        try:
+            jobs.append(labelled(to_settings(config, config.hydra), job, swept))
+        except DqnError as error:
+            if "resume" not in swept:
+                raise
+            refusals.append(error)  # its job fails by name, and must not hold up the other runs
+    if not jobs:
+        raise refusals[0]
     return Grid(jobs, swept, trials, launcher, sweeper)
 
 

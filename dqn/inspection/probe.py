@@ -17,6 +17,7 @@ from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy
 from dqn.settings import EpsilonSettings, MetricsSettings, Settings
+from dqn.settings.parts import ExplorationSettings
 from dqn.support.terminal import StatusLine
 from dqn.training.audit import Tally, Verdict, audit
 from dqn.training.audit.stages import Stages, watch_stages
@@ -63,7 +64,7 @@ def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = Non
         runner = build_runner(playing, spec, choose_resources(playing, spec), Path(folder), cleanup)
         network = runner.agent.online
         if policy:
-            network.load_weights(policy.build().weights())
+            runner.agent.load_weights(policy.build().weights())
         runner.start()
         line = cleanup.enter_context(StatusLine())
         for _ in range(math.ceil(steps / envs)):
@@ -105,13 +106,14 @@ def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = Non
 def _without_updates(settings: Settings, trained: bool) -> Settings:
     """Makes the warm-up endless. It plays at random, or with the policy if `trained`."""
     epsilon = EpsilonSettings(start=POLICY_EPSILON, end=POLICY_EPSILON, with_noise=True)
+    agent = {"epsilon": epsilon, "exploration": ExplorationSettings(), "loss_terms": {}}
     runner = {"warmup_steps": NEVER, "compile": False, "threads": 1}
     if trained:
         runner["num_envs"] = min(settings.runner.num_envs, POLICY_ENVS)
     return settings.model_copy(
         update={
             "runner": settings.runner.model_copy(update=runner),
-            "agent": settings.agent.model_copy(update={"epsilon": epsilon}),
+            "agent": settings.agent.model_copy(update=agent),
             "warm_start": "the run's policy" if trained else None,
             "metrics": MetricsSettings(collectors=()),
             "device": "cpu",

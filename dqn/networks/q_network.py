@@ -25,6 +25,8 @@ class QNetwork(nn.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.spec, self.settings = spec, settings
+        if settings.encoder == "hadamax" and not spec.is_image:  # or the head would take its GELU
+            settings = settings.model_copy(update={"encoder": "mlp"})
         self.scaler = InputScaler(spec, settings.normalize_input, settings.still_gain)
         plugins = " with ".join(settings.plugins)
         with blaming("agent.network", plugins) if plugins else nullcontext():

@@ -1,14 +1,18 @@
 """Runs the user's sampler, and checks what it draws."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from dqn.errors import ConfigError
 from dqn.replay.sampling import UniformSampler
+from dqn.schedules import Stream, derive_seed
+from dqn.support.devices import CPU, seeded
 from dqn.support.part_state import load_part, save_part
 from dqn.support.plugins import blaming, make_part
+from dqn.support.watchdog import waiting_for
 from dqn.types import Array, State
 
 KEY = "buffer.sampling"
@@ -20,7 +24,9 @@ class CustomSampler(UniformSampler):
     def __init__(self, path: str, options: Mapping[str, Any], seed: int, capacity: int) -> None:
         super().__init__(seed)
         self._path = path
-        self.part = make_part(KEY, path, options, rng=self._rng, seed=seed, capacity=capacity)
+        self._torch_seeds = np.random.default_rng(derive_seed(seed, Stream.PARTS))
+        with self._calling():
+            self.part = make_part(KEY, path, options, rng=self._rng, seed=seed, capacity=capacity)
         if not hasattr(self.part, "draw"):
             raise ConfigError(f"{KEY}={path} needs a method draw(size, count, importance).")
 
@@ -31,7 +37,7 @@ class CustomSampler(UniformSampler):
         self._tell("update", slots, errors)
 
     def draw(self, size: int, count: int, importance: float) -> tuple[Array, Array | None]:
-        with blaming(KEY, self._path):
+        with self._calling():
             drawn = self.part.draw(size, count, importance)
             slots, weights = drawn if isinstance(drawn, tuple) else (drawn, None)
             slots = np.asarray(slots)
@@ -50,12 +56,14 @@ class CustomSampler(UniformSampler):
         return slots.astype(np.int64), weights
 
     def state_dict(self, size: int) -> State:
+        state = super().state_dict(size) | {"torch_seeds": self._torch_seeds.bit_generator.state}
         if isinstance(self.part, UniformSampler):
-            return super().state_dict(size) | {"part": self.part.state_dict(size)}
-        return super().state_dict(size) | {"part": save_part(self._path, self.part)}
+            return state | {"part": self.part.state_dict(size)}
+        return state | {"part": save_part(self._path, self.part)}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
+        self._torch_seeds.bit_generator.state = state["torch_seeds"]
         if isinstance(self.part, UniformSampler):
             self.part.load_state_dict(state["part"])
         else:
@@ -63,5 +71,11 @@ class CustomSampler(UniformSampler):
 
     def _tell(self, method: str, *arguments: Array) -> None:
         if hasattr(self.part, method):
-            with blaming(KEY, self._path):
+            with self._calling():
                 getattr(self.part, method)(*arguments)
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        seed = int(self._torch_seeds.integers(2**63))
+        with blaming(KEY, self._path), waiting_for(f"The sampler {self._path}"), seeded(CPU, seed):
+            yield

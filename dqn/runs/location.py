@@ -43,3 +43,17 @@ def claim_timestamp_name() -> str:
             continue
         break
     return name
+
+
+def superseded_folder(settings: Settings) -> RunFolder | None:
+    """The run that the same command began under release 0.1.0, if a correction changed it."""
+    if settings.name is None or settings.run_dir or settings.env.is_atari:
+        return None
+    data = settings.model_dump()
+    data["preprocessing"]["clip_rewards"] |= settings.choices.get("env") != "gym"
+    if (settings.choices.get("env"), settings.choices.get("agent")) == ("cartpole", "dqn"):
+        given = settings.given_keys
+        data["agent"] |= {} if "agent.n_step" in given else {"n_step": 5}
+        data["agent"]["target"] |= {} if "agent.target.rule" in given else {"rule": "double"}
+    folder = folder_under(settings.name, Settings(**data))
+    return folder if folder.has_run else None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple, get_args
 
 from dqn.settings.fields import Section
@@ -91,12 +91,14 @@ def roles_of(schema: type[Section], name: str) -> set[Role]:
 def idle_keys(settings: Section, is_image: bool = True) -> dict[str, str]:
     """The keys that can have no effect under the other settings, each with the reason."""
 
-    def reasons(name: str, key: Key) -> Iterator[str]:
-        section = settings
-        for part in name.split(".")[:-1]:
-            section = getattr(section, part)
-        situation = Situation(settings, section, is_image)
-        return (need.otherwise for need in key.needs if not need.holds(situation))
+    def reasons(section: Section, prefix: str) -> Iterator[tuple[str, str]]:
+        for name, key in declared_keys(type(section)).items():
+            *path, last = name.split(".")
+            holder = reduce(getattr, path, section)
+            unmet = [n for n in key.needs if not n.holds(Situation(settings, holder, is_image))]
+            if unmet:
+                yield prefix + name, unmet[0].otherwise
+            for label, entry in getattr(holder, last).items() if key.entry else ():
+                yield from reasons(entry, f"{prefix}{name}.{label}.")
 
-    keys = declared_keys(type(settings))
-    return {name: why for name, key in keys.items() if (why := next(reasons(name, key), None))}
+    return dict(reasons(settings, ""))

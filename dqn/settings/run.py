@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from dqn.settings.agent import AgentSettings
 from dqn.settings.buffer import BufferSettings
@@ -33,6 +33,12 @@ def _one_folder(name: str) -> str:
     if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
         raise ValueError("should be a single folder name of up to 200 bytes (run_dir takes a path)")
     return name
+
+
+def _without_nulls(entries: Any) -> Any:
+    if not isinstance(entries, dict):
+        return entries
+    return {name: entry for name, entry in entries.items() if entry is not None}
 
 
 EVALUATED = switched_on("eval_episodes")
@@ -211,7 +217,10 @@ class Settings(Section):
     diagnostics: DiagnosticsSettings = DiagnosticsSettings()
     callbacks: Annotated[
         dict[PartName, CallbackSettings],
-        LEARNING("Your callbacks, as NAME: module.Name or NAME: {part, options}."),
+        BeforeValidator(_without_nulls),
+        LEARNING(
+            "Your callbacks, as NAME: module.Name or NAME: {part, options}; null removes one."
+        ),
     ] = {}
     choices: Annotated[dict[str, str], LABEL("The option taken in each config group.")] = {}
 

@@ -8,6 +8,8 @@ import torch
 from dqn.errors import ConfigError
 from dqn.support.hardware import current_share
 
+CPU = torch.device("cpu")
+
 
 def choose_device(name: str) -> torch.device:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0

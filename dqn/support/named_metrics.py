@@ -1,5 +1,6 @@
 """Lets any part add a named number to the run's metrics."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +19,14 @@ def log_metric(name: str, value: Any) -> None:
     """
     if (sink := _sink.get()) is not None:
         sink.append((name, as_scalar(value)))
+
+
+def means_by_name(logged: Logged) -> dict[str, Any]:
+    """Tensors stay tensors, so this does not wait for their device."""
+    values = defaultdict(list)
+    for name, value in logged:
+        values[name].append(value)
+    return {name: sum(found) / len(found) for name, found in values.items()}
 
 
 def as_scalar(value: Any) -> Any:

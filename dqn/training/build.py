@@ -26,7 +26,7 @@ from dqn.runs.trust import custom_collectors
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
-from dqn.support.devices import choose_device, seeded, torch_threads
+from dqn.support.devices import CPU, choose_device, seeded, torch_threads
 from dqn.support.hardware import reuse_freed_memory, usable_cores
 from dqn.support.progress import Stopwatch
 from dqn.training.callbacks.dispatch import Callbacks
@@ -70,7 +70,7 @@ def build_sampler(settings: Settings, capacity: int) -> UniformSampler:
 
 def build_rewards(settings: Settings, spec: EnvSpec) -> RewardTerms:
     seed = derive_seed(settings.seed, Stream.REWARD_TERMS)
-    with seeded(torch.device("cpu"), seed):
+    with seeded(CPU, seed):
         terms = build_terms(settings.agent, spec)
     return RewardTerms(terms, settings.runner.num_envs, settings.life_loss_terminal, seed)
 

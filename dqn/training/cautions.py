@@ -26,12 +26,40 @@ def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterat
         )
     if agent.redo.period_updates and is_plugin(agent.network.encoder):
         yield "agent.redo recycles the head's units alone, because the encoder is your own."
+    if agent.rewards.shaping.potential and agent.horizon.start_gamma is not None:
+        yield "Shaping uses agent.gamma, so it is not potential-based while gamma is annealed."
+    if of_a_run:
+        yield from _untimely(settings)
     name = settings.choices.get("agent")
     unaugmented = agent.augmentation == AugmentationSettings()
     if name in AUGMENTING_AGENTS and unaugmented and not spec.is_image:
         yield f"agent={name} runs without its augmentation, because this env gives no images."
     if of_a_run and (why := why_no_update(settings, settings.runner.total_steps)):
         yield f"This run will learn nothing: {why}"
+
+
+def _untimely(settings: Settings) -> Iterator[str]:
+    """Periods that never come round, and a reset that leaves no time to learn again."""
+    runner, reset = settings.runner, settings.agent.reset
+    updates = max(
+        0, int((runner.total_steps - runner.warmup_steps) / settings.agent.steps_per_update)
+    )
+    last = updates if reset.last_update is None else min(updates, reset.last_update)
+    periods = {
+        "agent.reset": (reset.period_updates, last),
+        "agent.redo": (settings.agent.redo.period_updates, updates),
+        "diagnostics": (settings.diagnostics.period_updates, updates),
+    }
+    for section, (period, end) in periods.items():
+        if period > end and any(key.startswith(f"{section}.") for key in settings.given_keys):
+            yield f"{section}.period_updates={period:,} never comes round in {end:,} updates."
+    if 0 < (period := reset.period_updates) <= last:
+        final = last // period * period
+        if updates - final < period / 4:
+            yield (
+                f"The last reset leaves only {updates - final:,} updates, so the final policy will "
+                f"be nearly untrained. Set agent.reset.last_update={final - 1}."
+            )
 
 
 def why_no_update(settings: Settings, steps: int) -> str | None:

@@ -13,7 +13,7 @@ from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
 from dqn.runs import resume
 from dqn.runs.folder import RunFolder, read_summary
-from dqn.runs.location import OUTPUTS, locate
+from dqn.runs.location import OUTPUTS, locate, superseded_folder
 from dqn.runs.trust import allow_local_imports, custom_collectors, resume_command
 from dqn.settings import Settings
 from dqn.settings.identity import describe
@@ -113,7 +113,13 @@ def check_folder(folder: RunFolder | None, settings: Settings) -> Standing:
     """Raise `ConfigError` if these settings cannot go on with the run that is there."""
     budget = settings.runner.total_steps
     if not (folder and folder.has_begun):
-        return Standing(budget, {}, [])
+        if not (earlier := superseded_folder(settings)):
+            return Standing(budget, {}, [])
+        warning = (
+            "This begins a new run. Under release 0.1.0, the same command meant other settings. "
+            f"To go on with that run instead:\n  {resume_command(earlier, settings)}"
+        )
+        return Standing(budget, {}, [warning])
     stored, summary = resume.read_settings(folder), read_summary(folder.summary)
     resume.check_same_run(folder, stored.trained, settings)
     changes, warnings = resume.allowed_changes(stored.trained, settings), []

@@ -93,7 +93,7 @@ def _rollout(settings: Settings) -> Conflicts:
         "network for that rule to use. Set agent.target.rule=max.": agent.target.rule != "max",
         f"agent.network.head={agent.network.head} with buffer=rollout: a lambda-return is one "
         "number, and no distribution. Set agent.network.head=scalar.": agent.network.head
-        != "scalar",
+        not in ("scalar", "hl_gauss"),
         "agent.horizon is for n-step returns from a replay, and not for buffer=rollout.": (
             agent.horizon.start_n_step or agent.horizon.start_gamma is not None
         ),

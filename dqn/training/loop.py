@@ -134,8 +134,7 @@ class Runner:
 
     def start_callbacks(self, resumed: bool) -> None:
         self.learner.around_update = self.callbacks.around_update
-        with collecting(self.learner.logged):
-            self.callbacks.start(lambda: self.progress.steps, resumed)
+        self.callbacks.start(lambda: self.progress.steps, resumed)
         self._report_callbacks()
 
     def end_callbacks(self, status: str) -> None:
@@ -159,8 +158,7 @@ class Runner:
         episodes = self._evaluate(supervisor)
         if episodes:
             supervisor.evaluated(mean_score(episodes))
-            with collecting(self.learner.logged):
-                self.callbacks.call("after_evaluation", mean_score(episodes), episodes)
+            self.callbacks.call("after_evaluation", mean_score(episodes), episodes)
             self._report_callbacks()
         self.reporter.iteration(progress, episodes)
         progress.iteration += 1

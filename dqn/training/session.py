@@ -147,7 +147,7 @@ def _prepare(
     runner.start_callbacks(resumed=checkpoint is not None)
     logger.info(path_row(runner))  # only now, as a callback may have added hooks
     log_cautions(settings, plan.spec)
-    if not checkpoint:
+    if not checkpoint or supervisor.needs_save:
         runner.watch.lap("setup")
         supervisor.save()
     runner.watch.lap("setup")

@@ -37,6 +37,7 @@ class RunSupervisor:
     signals: Signals
     status_line: StatusLine
     started: float  # on the monotonic clock
+    needs_save: bool = False  # whether `restore` changed what the checkpoint holds
     _code: dict[str, str] = field(init=False)
     _saved: float = field(default_factory=time.monotonic)
     _summarised: float = field(default_factory=time.monotonic)
@@ -93,8 +94,11 @@ class RunSupervisor:
         restarted = runner.load_state_dict(state, checkpoint.replay_lost)
         steps = self.summary.saved_step = runner.progress.steps
         self.folder.drop_snapshots_after(steps)
-        if self.summary.had_finished:  # the stop that it was asked for has been made
-            runner.callbacks.requests.stop = None
+        requests = runner.callbacks.requests
+        if requests.stop and (self.summary.had_finished or requests.stop[0] in changes):
+            requests.stop, self.needs_save = None, True  # or a later resume would stop again
+        if any(key.startswith("agent.horizon.start") for key in changes):
+            runner.agent.restart_horizon()
         logger.info("Resuming from step %d.", steps)
         if changes:
             logger.info("Changed %s.", describe(changes))
@@ -123,7 +127,8 @@ class RunSupervisor:
         self.summary.restarted(changes)
         self._read_best()
         self._save_policy(self.folder.latest_policy)
-        self._write_summary()
+        if not self.needs_save:
+            self._write_summary()
 
     def discard_stuck_checkpoints(self) -> None:
         """Weights can be finite and yet so large that no update works, whatever its step size."""

@@ -38,7 +38,11 @@ def _try_sampler(settings: Settings) -> None:
 
 
 def _try_agent(settings: Settings, spec: EnvSpec, names: str) -> None:
-    agent = Agent(build_network(spec, settings.agent.network), settings.agent, seed=0)
+    network, bootstraps = (
+        build_network(spec, settings.agent.network),
+        not settings.learns_from_rollouts,
+    )
+    agent = Agent(network, settings.agent, seed=0, bootstraps=bootstraps)
     batch = _made_up_batch(spec, agent.horizon.sequence_steps)
     with blaming("A trial update with agent", names):
         q_values = agent.online(torch.from_numpy(batch.states))
@@ -56,7 +60,7 @@ def _try_agent(settings: Settings, spec: EnvSpec, names: str) -> None:
 def _made_up_batch(spec: EnvSpec, sequence_steps: int) -> Batch:
     states, ones = np.ones((SAMPLES, *spec.observation_shape), spec.dtype), np.ones(SAMPLES, "f4")
     actions, flags = np.zeros(SAMPLES, np.int64), np.zeros(SAMPLES, bool)
-    batch = Batch(states, actions, ones, states, flags, flags, ones, actions)
+    batch = Batch(states, actions, ones, states, flags, flags, 0 * ones, actions)
     steps = {"actions": actions, "rewards": ones, "states": states, "terminated": flags}
     sequences = {
         f"sequence_{name}": array[:, None].repeat(sequence_steps, 1)

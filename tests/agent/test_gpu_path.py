@@ -126,3 +126,10 @@ def test_a_loss_term_with_sequences_reads_nothing_back_and_compiles(way, monkeyp
     metrics = agent.update(replace(batch, **sequences)).metrics
     assert metrics["Loss/spr"].device.type == ("meta" if way == "meta" else "cpu")
     assert "uncompiled" not in caplog.text
+
+
+def test_a_hook_fires_under_compile_too(caplog):
+    agent, fired = pixel_agent(compiled=True), []
+    agent.online.encoder[0].register_forward_hook(lambda *_: fired.append(1))
+    agent.update(pixel_batch(np.random.default_rng(0)))
+    assert (fired, "uncompiled" in caplog.text) == ([1], True)

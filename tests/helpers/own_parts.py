@@ -143,3 +143,30 @@ class PastTheEnd:
 
 def negative_action(inputs):
     return np.full(len(inputs.observations), -1)
+
+
+class TorchSampler:
+    def draw(self, size, count, importance):
+        return torch.randint(size, (count,))
+
+
+class GroupStateSGD(torch.optim.SGD):
+    """It keeps state in its groups, as learning-rate-free optimisers do."""
+
+    def step(self):
+        for group in self.param_groups:
+            group["k"] = group.get("k", 0) + 1
+            group["lr"] *= group["k"]
+        super().step()
+
+
+class Freezing(Callback):
+    def after_update(self, run):
+        log_metric("Freezing/Twice", 0)
+        log_metric("Freezing/Twice", 1)
+        if run.updates == 5:
+            run.agent.online.encoder.requires_grad_(False)
+
+    def on_end(self, run, status):
+        if status == "finished":
+            log_metric("Freezing/End", run.agent.online.encoder[1].weight.sum())

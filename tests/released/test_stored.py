@@ -95,3 +95,10 @@ def test_all_runs_go_into_a_report():
         assert row["counted"] == ("yes" if finished else "no")
         if finished:
             assert float(row["final_evaluation"]) == summary(f"outputs/{name}")["eval_score"]
+
+
+def test_a_command_whose_meaning_was_corrected_names_its_earlier_run(capsys):
+    earlier = folder_of("cartpole-uniform").absolute()
+    assert dqn("train", *STOPPED["cartpole-uniform"], "name=cartpole-uniform") == 0
+    assert "To go on with that run instead:" in (printed := capsys.readouterr().out)
+    assert f"resume={earlier}\n" in printed

@@ -232,3 +232,12 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     assert "dqn-atari[video]" in dqn("evaluate", "checkpoint=x", "video=true")
     assert "dqn-atari[export]" in dqn("export", "checkpoint=x")
     assert "dqn-atari[wandb]" in dqn("train", *BRIEF, "metrics.collectors=[wandb]")
+
+
+def test_a_sweep_of_resumes_runs_the_others_and_names_the_one_that_is_refused():
+    for name in "ab":
+        run(*BRIEF, "runner.total_steps=20", f"run_dir={name}")
+    run("resume=a", "+agent.rewards.custom.x.function=own_parts.constant", "runner.total_steps=22")
+    message = dqn("train", "-m", "resume=a,b", "runner.total_steps=30")
+    assert re.search(r"1 of 2 jobs failed.*/a names code", message, re.S)
+    assert [summary(name)["steps"] for name in "ab"] == [22, 30]

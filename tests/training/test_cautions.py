@@ -43,6 +43,9 @@ def test_a_users_file_is_checked_too_and_a_packaged_one_is_not():
     [
         (["agent.optimizer.final_learning_rate_fraction=0.5"], "is 3.125e-05 from the first"),
         (["agent.optimizer.decay_steps=5"], "agent.optimizer.decay_steps has no effect"),
+        (["+agent.loss_terms.x={part:spr,schedule:cosine}"], "loss_terms.x.schedule has no effect"),
+        (["agent.redo.period_updates=1e9"], "never comes round"),
+        (["agent.reset.period_updates=2_490_000"], "leaves only 5,000 updates"),
         (["env=cartpole", "agent=drq"], "without its augmentation"),
     ],
 )

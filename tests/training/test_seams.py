@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -13,7 +14,10 @@ import pytest
 import torch
 
 from dqn import api
+from dqn.agent import Agent
 from dqn.errors import ConfigError, DqnError
+from dqn.inspection.probe import run_probe
+from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy
 from dqn.support.part_state import decode, encode
 
@@ -105,7 +109,9 @@ def test_an_spr_agent_resumes_exactly_across_a_reset_and_within_a_schedule(name)
         "agent.exploration.rule=own_parts.CountingExploration agent.redo.period_updates=9",
         "agent.optimizer.name=torch.optim.NAdam agent.redo.period_updates=9 " + SCHEDULED[0],
         "+agent.loss_terms.size={part:own_parts.FeatureSize,final_weight:0,decay_steps:400}",
-        "agent=pqn buffer.rollout_steps=8 +agent.loss_terms.s=spr agent.exploration.rule=boltzmann",
+        "agent=pqn buffer.rollout_steps=8 +agent.loss_terms.s=spr agent.loss=huber "
+        "agent.network.head=hl_gauss agent.exploration.rule=boltzmann",
+        "buffer.sampling=own_parts.TorchSampler agent.optimizer.name=own_parts.GroupStateSGD",
         "agent.network.head=hl_gauss agent.target.rule=munchausen buffer=prioritized",
     ],
 )
@@ -202,7 +208,10 @@ def test_state_comes_back_with_its_types():
 
 def test_n_and_gamma_can_change_at_a_resume():
     stop_at(262, *BRIEF, "agent.n_step=5", "run_dir=run")
-    assert not run("resume=run", "agent.n_step=2", "agent.gamma=0.5")["exact"]
+    schedule = ["agent.horizon.start_n_step=9", "agent.horizon.decay_updates=10"]
+    assert not run("resume=run", "agent.n_step=2", "agent.gamma=0.5", *schedule)["exact"]
+    (_, first), *_, (_, last) = scalars("run")["Learner/NStep"]
+    assert first > 5 > last == 2
     replay = api.load_replay("run")
     batch = replay.gather(replay.order())
     assert set(batch.rewards.tolist()) == {1, 1.5}
@@ -217,6 +226,11 @@ def test_a_score_stops_the_run_and_snapshots_keep_each_evaluated_policy(plain, c
     assert result["stopped_by"] == "stop_at_score"
     assert f"reached {first:g}" in result["stop_reason"]
     assert run(*command) == result
+    crashing = "+agent.rewards.custom.x.function=own_parts.one_number"
+    shutil.copytree("run", "crashed")
+    with pytest.raises(DqnError, match="gave the shape"):
+        run("resume=crashed", "runner.stop_at_score=500", crashing)
+    assert checkpoint_state("crashed")["callbacks"]["stop"] is None
     run("resume=run", "runner.stop_at_score=null", "runner.total_steps=330")
     assert len(os.listdir("run/snapshots")) == 2
     assert run("resume=run", "runner.total_steps=400")["stop_reason"] is None
@@ -273,3 +287,26 @@ def test_a_stored_run_opens_from_python(plain):
     assert dqn("evaluate", f"checkpoint={path}", "episodes=3", "seed=4") == 0
     scored = json.loads(Path("mine/evaluation.json").read_text())
     assert scored["scores"] == [episode.score for episode in played]
+
+
+def test_a_frozen_layer_stays_as_it_is_also_after_a_resume_without_the_callback():
+    freezing = [*BRIEF, "+callbacks.x=own_parts.Freezing"]
+    run(*freezing, "runner.total_steps=150", "run_dir=run")
+    frozen, logged = api.load_agent("run").online.weights(), scalars("run")
+    assert logged["Freezing/Twice"] == [(150, 0.5)]
+    assert logged["Freezing/End"] == [(150, pytest.approx(frozen["encoder.1.weight"].sum()))]
+    run("resume=run", "trust=true", "+callbacks.x=null", "runner.total_steps=200")
+    later = api.load_agent("run").online.weights()
+    moved = {name.partition(".")[0] for name in later if (later[name] != frozen[name]).any()}
+    assert (moved, api.load_settings("run").callbacks) == ({"head"}, {})
+
+
+def test_inspection_plays_the_stored_policy_where_the_target_acts(monkeypatch):
+    def watched(agent, observations, epsilon):
+        assert same_arrays(agent.actor.weights(), weights("run"))
+        return act(agent, observations, epsilon)
+
+    run("agent=sr_spr", *BRIEF, "runner.total_steps=140", "run_dir=run")
+    act = Agent.act
+    monkeypatch.setattr(Agent, "act", watched)
+    assert run_probe(api.load_settings("run"), 20, RunFolder(Path("run"))).q_values is not None

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -16,7 +15,8 @@ from dqn.errors import ConfigError, suggest
 from dqn.replay import ReplayBuffer
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
-from dqn.support.devices import seeded
+from dqn.support.devices import CPU, seeded
+from dqn.support.named_metrics import collecting, means_by_name
 from dqn.support.part_state import load_part, save_part
 from dqn.support.plugins import blaming, make_part
 from dqn.training.callbacks.base import Callback, LiveRun, Requests
@@ -26,7 +26,6 @@ from dqn.training.callbacks.stopping import StopAtScore
 from dqn.types import EnvSpec, State
 
 HOOKS = [name for name, value in vars(Callback).items() if inspect.isfunction(value)]
-CPU = torch.device("cpu")
 
 
 def build_callbacks(settings: Settings, spec: EnvSpec) -> dict[str, Any]:
@@ -109,6 +108,8 @@ class Callbacks:
             with ExitStack() as context:
                 context.enter_context(blaming(key, f"{type(callback).__name__}.{hook}"))
                 context.enter_context(torch.no_grad())
+                if not update:  # the frequent statistics may have been written for the last time
+                    context.enter_context(collecting(self.requests.logged))
                 for device in {CPU, agent.device}:
                     context.enter_context(seeded(device, seed))
                 getattr(callback, hook)(LiveRun(*parts, key, seed, self.requests), *arguments)
@@ -128,11 +129,9 @@ class Callbacks:
         self.call("after_update", update=number)
 
     def take_logged(self) -> dict[str, float]:
-        values = defaultdict(list)
-        for name, value in self.requests.logged:
-            values[name].append(float(value))
+        means = means_by_name(self.requests.logged)
         self.requests.logged.clear()
-        return {name: fmean(logged) for name, logged in values.items()}
+        return {name: float(mean) for name, mean in means.items()}
 
     def state_dict(self) -> State:
         parts = {self._state_name(k): save_part(k, part) for k, part in self._callbacks.items()}

@@ -35,7 +35,7 @@ class ShrinkAndPerturb(Callback):
             for name, term in agent.loss_terms.items()
             for part in getattr(term, "encoder_parts", ())
         ]
-        trained = agent.optimizer.names  # a frozen parameter stays as it is
+        trained = [name for name, value in agent.parameters().items() if value.requires_grad]
         for which in ("online", "target"):
             parameters, fresh = agent.parameters(which), agent.fresh_parameters()
             for name in parameters.keys() & trained:
