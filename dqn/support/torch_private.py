@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 def mark_static_address(tensor: Tensor) -> None:
     """Promises the compiler that `tensor` never moves, so that a CUDA graph may write to it."""
-    torch._dynamo.mark_static_address(tensor)
+    torch._dynamo.mark_static_address(tensor, guard=False)
 
 
 def compile_errors() -> tuple[type[Exception], ...]:
