@@ -36,12 +36,15 @@ def banner(
     if settings.env.is_atari:
         rules = f"{settings.choices.get('preprocessing', 'custom')}: {rules}"
         learning.append(f"a lost life is {'' if settings.life_loss_terminal else 'not '}terminal")
+    budget = f"{runner.total_steps:,} steps" + (f" or {minutes:g} minutes" if minutes else "")
+    if 0 < runner.warmup_steps < runner.total_steps:
+        budget += f", of which the first {runner.warmup_steps:,} have no updates"
     rows = {
         "Game": f"{settings.env.id}, {spec.num_actions} actions, observations "
         f"{spec.observation_shape} {spec.dtype}, seed {settings.seed}",
         "Protocol": rules,
         "Agent": f"{settings.choices.get('agent', 'custom')}: {', '.join(learning)}",
-        "Budget": f"{runner.total_steps:,} steps" + (f" or {minutes:g} minutes" if minutes else ""),
+        "Budget": budget,
         "Machine": f"{resources.device} (threads: {resources.threads}, envs: {runner.num_envs}, "
         f"env workers: {resources.workers})",
     } | rows
@@ -58,8 +61,8 @@ def banner(
     return "\n".join(lines)
 
 
-def path_row(runner: Runner) -> str:
-    """Which implementation of the encoder an update takes, and why if it is the plain one."""
+def speed_row(runner: Runner) -> str:
+    """Whether updates take the patch path through the encoder, and if not, why."""
     agent, network = runner.agent, runner.agent.online
     reasons = {
         "the encoder has hooks": has_hooks(network.encoder) or has_hooks(network.scaler),
@@ -67,13 +70,14 @@ def path_row(runner: Runner) -> str:
         "the update is compiled": runner.settings.runner.compile,
         "the encoder runs in bfloat16": agent.settings.precision == "bfloat16",
         "augmentation changes the brightness": agent.settings.augmentation.intensity,
-        "the patch path does not fit this encoder": not fits_patches(
+        "this encoder has none": not fits_patches(
             torch.from_numpy(runner.envs.observations), network.encoder, network.scaler
         ),
     }
     reason = next((reason for reason, applies in reasons.items() if applies), None)
-    text = f"plain PyTorch, as {reason}" if reason else "each distinct patch is computed once"
-    return _row("Path", text)
+    if reason:
+        return _row("Speed", f"plain PyTorch with no CPU shortcut, as {reason}")
+    return _row("Speed", "the CPU shortcut for convolutions is on")
 
 
 def _row(label: str, text: str) -> str:

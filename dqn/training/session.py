@@ -24,7 +24,7 @@ from dqn.settings.validation import parse
 from dqn.support.signals import Interrupted, Signals, Stuck
 from dqn.support.terminal import StatusLine, duration, messages_to
 from dqn.support.watchdog import STUCK_SECONDS
-from dqn.training.banner import banner, path_row
+from dqn.training.banner import banner, speed_row
 from dqn.training.build import build_runner
 from dqn.training.cautions import why_no_update
 from dqn.training.checks import Plan, canonical, check_folder, log_cautions, make_plan
@@ -145,7 +145,8 @@ def _prepare(
         runner.start()
     runner.reporter.start(_describe(settings, folder))
     runner.start_callbacks(resumed=checkpoint is not None)
-    logger.info(path_row(runner))  # only now, as a callback may have added hooks
+    if plan.spec.is_image:
+        logger.info(speed_row(runner))  # only now, as a callback may have added hooks
     log_cautions(settings, plan.spec)
     if not checkpoint or supervisor.needs_save:
         runner.watch.lap("setup")
@@ -183,14 +184,14 @@ def _run(supervisor: RunSupervisor) -> None:
         logger.warning("Nothing was learned, as the run made no update: %s", reason)
     score = ""
     if reporter.eval_step == steps:
-        score = f", with an evaluation score of {reporter.eval_score:.1f}"
+        score = f",\nwith an evaluation score of {reporter.eval_score:.1f}"
     elif reporter.eval_step:
         score = (
-            f", with no final evaluation (the last, at step {reporter.eval_step}, "
+            f",\nwith no final evaluation (the last, at step {reporter.eval_step}, "
             f"gave {reporter.eval_score:.1f})"
         )
     logger.info(
-        "Finished at step %d after %s (%s)%s. To score the policy:\n  %s",
+        "Finished at step %d after %s (%s)%s.\nTo score the policy:\n  %s",
         steps,
         duration(runner.watch.seconds),
         ": ".join(runner.callbacks.requests.stop or [f"runner.{stopped_by}"]),

@@ -86,7 +86,7 @@ def test_an_error_is_one_line_and_exit_code_1():
 
 def test_the_banner_fits_80_columns_and_its_command_can_be_pasted(capsys):
     folder = run(*atari("ms_pacman"), "runner.total_steps=2", "runner.eval_episodes=0")["folder"]
-    banner = capsys.readouterr().out.partition("\nPath")[0]
+    banner = capsys.readouterr().out.partition("\nSpeed")[0]
     assert max(map(len, banner.splitlines())) <= 80
     watch = re.sub(
         r"\S*(\\\n\S*)?tensorboard\s+(\\\s+)?--logdir", "realpath", banner.split("Watch")[1]

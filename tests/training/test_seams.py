@@ -268,9 +268,9 @@ def test_hooks_fire_and_the_banner_says_that_they_take_the_plain_path(capsys):
 
     brief, fired = [*atari("pong"), "runner.total_steps=116", "runner.eval_episodes=0"], []
     api.train(*brief, "runner.workers=0")
-    assert "Path     each distinct patch" in capsys.readouterr().out
+    assert "Speed    the CPU shortcut for convolutions is on" in capsys.readouterr().out
     api.train(*brief, "runner.workers=0", callbacks=Hooked())
-    assert "Path     plain PyTorch, as the encoder has hooks" in capsys.readouterr().out
+    assert "no CPU shortcut, as the encoder has hooks" in capsys.readouterr().out
     assert sum(seen is None for seen in fired) == 2
     assert all(seen.min() < 0 for seen in fired if seen is not None)  # before the ReLU
 
