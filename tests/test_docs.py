@@ -58,11 +58,12 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_keys_that_pages_name_exist():
     keys, sections = declared_keys(Settings), "|".join({*GROUPS, "runner", "checkpoint", "guards"})
+    agent_source = inspect.getsource(Agent)
     for page in PAGES:
         for name in re.findall(rf"[` ]((?:{sections})\.[a-z0-9_.]+)[`=]", page.read_text()):
             known = any(f"{key}.".startswith(f"{name}.") for key in keys)
             entry = any(name.startswith(f"{key}.") for key in keys if keys[key].entry)
-            member = re.search(rf"(def |self\.){name.split('.')[1]}\b", inspect.getsource(Agent))
+            member = re.search(rf"(def |self\.){name.split('.')[1]}\b", agent_source)
             method = name.startswith("agent.") and member and "." not in name.removeprefix("agent.")
             assert known or entry or method or name.endswith(".py"), (page, name)
 

@@ -43,15 +43,24 @@ def test_train_then_paste_the_printed_command_elsewhere():
     assert len(json.loads((folder / "evaluation.json").read_text())["scores"]) == 2
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("evaluate", "inspect"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("export", "report", "status")),
+    ],
+)
+def test_a_commands_help_lists_its_keys(command, capsys):
+    assert dqn(command, "--help") == 0
+    assert "Keys (key=value)" in capsys.readouterr().out
+
+
 def test_help_version_and_cfg(capsys):
     assert dqn("train", "agent=fast", "--help") == 0
     text = capsys.readouterr().out
     assert "  agent.n_step=4  (steps)\n      How many rewards a return sums" in text
     assert text.index("runner.total_steps") < text.index("space_invaders")
     assert max(map(len, text.partition("== Every option")[0].splitlines())) <= 80
-    for command in ("evaluate", "export", "inspect", "report", "status"):
-        assert dqn(command, "--help") == 0
-        assert "Keys (key=value)" in capsys.readouterr().out
     assert (dqn("--version"), capsys.readouterr().out) == (0, f"dqn {version('dqn-atari')}\n")
     shown = yaml.safe_load(cli("env=SpaceInvaders", "--cfg", "job", "agent=fast").stdout)
     assert (shown["env"]["id"], shown["buffer"]["sampling"]) == ("space_invaders", "prioritized")

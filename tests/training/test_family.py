@@ -75,7 +75,7 @@ def test_the_optimum_of_a_small_mdp_is_found(name):
     "choice",
     [
         *slow_unless(
-            {"agent=rainbow", "agent=drq", "agent=pqn", "agent=btr"},
+            {"agent=rainbow", "agent=drq", "agent=pqn"},
             [f"agent={name}" for name in FAMILY],
         ),
         "experiment=nature",
