@@ -107,7 +107,7 @@ class Learner:
     def _draw(self, importance: float) -> Drawn:
         agent = self._agent
         self._replay.horizon = horizon = agent.horizon
-        if agent.settings.horizon.start_n_step or agent.settings.horizon.start_gamma is not None:
+        if agent.settings.horizon.is_annealed:
             self.logged += [("Learner/NStep", horizon.n_step), ("Learner/Gamma", horizon.gamma)]
         return self._to_device(self._replay.sample(agent.settings.batch_size, importance))
 

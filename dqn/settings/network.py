@@ -167,5 +167,10 @@ class NetworkSettings(Section):
     ] = 1.0
 
     @property
+    def has_large_encoder(self) -> bool:
+        """On a CPU, such an encoder's updates take far longer than the emulator does."""
+        return self.encoder in ("nature", "impala", "hadamax")
+
+    @property
     def plugins(self) -> list[str]:
         return [name for name in (self.encoder, self.head) if is_plugin(name)]

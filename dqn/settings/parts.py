@@ -74,7 +74,7 @@ class ExplorationSettings(Section):
 
 
 ANNEALED = Condition(
-    lambda now: now.section.start_n_step or now.section.start_gamma is not None,
+    lambda now: now.section.is_annealed,
     "start_n_step and start_gamma are null",
 )
 
@@ -92,6 +92,10 @@ class HorizonSettings(Section):
         Positive,
         LEARNING("When they reach agent.n_step and agent.gamma.", "updates", ANNEALED),
     ] = 10_000
+
+    @property
+    def is_annealed(self) -> bool:
+        return self.start_n_step is not None or self.start_gamma is not None
 
 
 PERIODIC = switched_on("period_updates")

@@ -54,7 +54,7 @@ def banner(
         lines.append(f"{'Folder':<{LABEL_WIDTH}}{folder if fits else os.path.relpath(folder)}")
         if "tensorboard" in settings.metrics.collectors:
             lines.append(f"{'Watch':<{LABEL_WIDTH}}{tensorboard_command(folder)}")
-    heavy = spec.is_image and agent.network.encoder in ("nature", "impala", "hadamax")
+    heavy = spec.is_image and agent.network.has_large_encoder
     long = runner.total_steps / agent.steps_per_update > SLOW_UPDATES and (minutes or 120) >= 120
     if resources.device.type == "cpu" and heavy and long:
         lines.append("This run will take many hours on a CPU. agent=fast learns in minutes.")
@@ -107,7 +107,7 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
         **{f"{name} loss": term.is_on for name, term in agent.loss_terms.items()},
         f"{agent.exploration.rule} exploration": agent.exploration.rule != "epsilon_greedy",
         agent.optimizer.name: is_plugin(agent.optimizer.name),
-        "annealed horizon": agent.horizon.start_n_step or agent.horizon.start_gamma is not None,
+        "annealed horizon": agent.horizon.is_annealed,
         "resets": agent.reset.period_updates,
         "ReDo": agent.redo.period_updates,
         **{f"{name} callback": True for name in settings.callbacks},

@@ -95,7 +95,7 @@ def _rollout(settings: Settings) -> Conflicts:
         "number, and no distribution. Set agent.network.head=scalar.": agent.network.head
         not in ("scalar", "hl_gauss"),
         "agent.horizon is for n-step returns from a replay, and not for buffer=rollout.": (
-            agent.horizon.start_n_step or agent.horizon.start_gamma is not None
+            agent.horizon.is_annealed
         ),
         "buffer.prefetch=true with buffer=rollout: a rollout's batches do not exist before it "
         "ends. Leave it out.": settings.buffer.prefetch,

@@ -16,7 +16,7 @@ MANY_SAMPLES_A_STEP = 32
 def learning_dominates(settings: Settings, on_cpu: bool) -> bool:
     """Such an agent learns for ten times as long as the envs play, so workers mostly idle."""
     agent = settings.agent
-    large = agent.network.encoder in ("nature", "impala", "hadamax")
+    large = agent.network.has_large_encoder
     return on_cpu and (large or agent.batch_size / agent.steps_per_update >= MANY_SAMPLES_A_STEP)
 
 
