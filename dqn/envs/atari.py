@@ -83,6 +83,10 @@ class AtariGame:
             np.maximum(self._screen, self._earlier_screen, out=self._screen)
         return reward
 
+    def picture(self) -> Array:
+        screen: Array = self.ale.getScreenRGB()
+        return screen
+
     def bookmark(self) -> State:
         # Only a clone taken before a reset restores exactly. One from mid-episode loses the sticky
         # action and the screen, and some games diverge from it even without sticky actions.

@@ -24,6 +24,9 @@ class Game(Protocol):
 
     def step(self, action: int) -> GameStep: ...
 
+    def picture(self) -> Array:
+        """Returns the screen as it is now, in RGB. An env of vectors needs a `render_mode`."""
+
     def bookmark(self) -> State:
         """Returns the state that makes the next `reset` start the same episode again."""
 

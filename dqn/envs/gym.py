@@ -53,14 +53,15 @@ class GymGame:
         # Each episode has a seed of its own, so a resume can play it again from its start.
         observation, _ = self._env.reset(seed=derive_seed(self._seed, self._episodes) % 2**31)
         self._episodes += 1
-        self._steps = 0
+        self._steps, self._observation = 0, observation
         return GameStep(self._frame(observation), 0.0)
 
     def step(self, action: int) -> GameStep:
         observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
         self._steps += 1
+        self._observation = observation
         if self.footage is not None:
-            self.footage.append(self._picture(observation))
+            self.footage.append(self.picture())
         truncated = truncated or self._steps >= self._settings.max_episode_frames
         return GameStep(self._frame(observation), float(reward), bool(terminated), bool(truncated))
 
@@ -73,8 +74,9 @@ class GymGame:
         self.screen = observation
         return self._shrink(observation)
 
-    def _picture(self, observation: Any) -> Array:
-        picture = np.atleast_3d(np.asarray(observation if self._shrink else self._env.render()))
+    def picture(self) -> Array:
+        shown = self._observation if self._shrink else self._env.render()
+        picture = np.atleast_3d(np.asarray(shown))
         return np.broadcast_to(picture, (*picture.shape[:2], 3)).copy()
 
     def bookmark(self) -> State:
