@@ -43,6 +43,13 @@ class Episode(NamedTuple):
     digest: int  # equal for games that showed the same frames
 
 
+class PackedFrames(NamedTuple):
+    """Frames as the replay stores them, end to end."""
+
+    data: bytes
+    sizes: Array
+
+
 @dataclass
 class VectorStep:
     """One step of N envs. Where an episode ended, `frames` holds the first frame of the next."""
@@ -56,11 +63,20 @@ class VectorStep:
     bad_observation: Array  # the observation was not finite: no transition, and a new episode
     final_frames: dict[int, Array] = field(default_factory=dict)
     episodes: list[Episode] = field(default_factory=list)
+    packed: PackedFrames | None = None  # `reached_frames`, if the workers have compressed them
 
     @property
     def restarted(self) -> Array:
         restarted: Array = self.terminated | self.truncated | self.bad_observation
         return restarted
+
+    @property
+    def reached_frames(self) -> Array:
+        """What each env's step led to. Where an episode ended, that is its final frame."""
+        frames = self.frames.copy() if self.final_frames else self.frames
+        for env, frame in self.final_frames.items():
+            frames[env] = frame
+        return frames
 
 
 class Horizon(NamedTuple):

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +36,15 @@ from dqn.support.part_state import load_part, save_part
 from dqn.types import Array, Batch, Horizon, State
 
 NORMALIZER_SAMPLES = 1_000
+
+
+class Rates(NamedTuple):
+    """What the schedules and counters give one update. A graph gets the numbers as tensors."""
+
+    learning_rate: float | Tensor
+    term_weights: Sequence[float | Tensor]
+    average_rate: float | Tensor  # how far the averaged policy moves
+    target_moves: int
 
 
 def normalizer_samples(replay: ReplayBuffer) -> Array:
@@ -103,11 +113,16 @@ class Agent:
         self._targets += [Follower(self.target, self.online)] if self.target else []
         self._average = Follower(self.policy, self.online) if averaged else None
 
-    def act(self, observations: Array, epsilon: float) -> Array:
+    def act(
+        self,
+        observations: Array,
+        epsilon: float,
+        make_inputs: Callable[..., ActingInputs] = ActingInputs,
+    ) -> Array:
         """Returns an action for each observation, by the exploration rule."""
-        inputs = ActingInputs(observations, self.actor, epsilon, self.steps, self._rng)
+        inputs = make_inputs(observations, self.actor, epsilon, self.steps, self._rng)
         path = self.settings.exploration.rule
-        with self._seeded_noise():
+        with self.seeded_noise():
             if self.warming_up:
                 return shared_epsilon_rule(inputs)
             if is_plugin(path):
@@ -178,21 +193,34 @@ class Agent:
                 f"A loss term needs sequences of {needed} steps, and this batch lacks them. Set "
                 "replay.horizon = agent.horizon before you sample."
             )
-        weights = self._terms.weights(step)
+        with self.seeded_noise():
+            return self.apply(tensors, self.count_update(step))
+
+    def count_update(self, step: int) -> Rates:
+        """The host's half of an update: it advances the counters and reads the schedules."""
+        settings, learning_rate, moves = self.settings, self.learning_rate(step), 0
+        self.updates += 1
+        if self._targets:
+            # Each update counts as a fixed number of steps, so the env count cannot shift a sync.
+            passed = 1 if settings.target.period_updates else settings.steps_per_update
+            moves = self._target_ticker.advance(passed)
+            self.target_syncs += moves
+        average_rate = 1 / min(self.updates, settings.policy_average_updates)
+        return Rates(learning_rate, self._terms.weights(step), average_rate, moves)
+
+    def apply(self, batch: DeviceBatch, rates: Rates) -> UpdateResult:
+        """The device's half of an update: tensor operations alone, which a graph can hold."""
+        sequences, weights = getattr(batch, "sequences", None), rates.term_weights
         if self._needs_train_mode:
             self.online.train()
         logged: Logged = []
-        with self._seeded_noise(), collecting(logged):
+        with collecting(logged):
             stepped = self._update(
-                DeviceBatch(*tensors),
-                self.learning_rate(step),
-                sequences,
-                weights,
-                self.keep_gradients,
+                DeviceBatch(*batch), rates.learning_rate, sequences, weights, self.keep_gradients
             )
         if self._needs_train_mode:
             self.online.eval()
-        self._sync_copies(stepped.skip)
+        self._sync_copies(stepped.skip, rates)
         self.gradients = dict(zip(self.optimizer.names, stepped.gradients, strict=False))
         result = UpdateResult(*stepped.statistics)
         result.metrics = {
@@ -230,27 +258,21 @@ class Agent:
             )
         return rollout.returns_by_agent[self]
 
-    def _seeded_noise(self) -> AbstractContextManager[None]:
+    def seeded_noise(self) -> AbstractContextManager[None]:
+        """Gives torch's generator the next seed, for one update or one step of acting."""
         return seeded(self.device, int(self._noise_seeds.integers(2**63)))
 
     def _frozen_copy(self) -> QNetwork:
         return copy.deepcopy(self.online).requires_grad_(False)
 
     @torch.no_grad()
-    def _sync_copies(self, skip: Tensor) -> None:
-        settings = self.settings
-        self.updates += 1
+    def _sync_copies(self, skip: Tensor, rates: Rates) -> None:
         self.online.track_spectral_norms()
-        if self._targets:
-            # Each update counts as a fixed number of steps, so the env count cannot shift a sync.
-            target = settings.target
-            passed = 1 if target.period_updates else settings.steps_per_update
-            for _ in range(self._target_ticker.advance(passed)):
-                for follower in self._targets:
-                    follower.move(target.tau, skip)
-                self.target_syncs += 1
+        for _ in range(rates.target_moves):
+            for follower in self._targets:
+                follower.move(self.settings.target.tau, skip)
         if self._average:
-            self._average.move(1 / min(self.updates, settings.policy_average_updates), skip)
+            self._average.move(rates.average_rate, skip)
 
     def _networks(self) -> dict[str, QNetwork]:
         networks = {"online": self.online}
@@ -260,7 +282,7 @@ class Agent:
             networks["policy"] = self.policy
         return networks
 
-    def _parts(self) -> dict[str, object]:
+    def parts(self) -> dict[str, object]:
         """The parts that may keep state of their own."""
         return {
             f"target rule {self.settings.target.rule}": self.rule,
@@ -294,7 +316,7 @@ class Agent:
             "noise_rng": self._noise_seeds.bit_generator.state,
             "horizon_start": self._horizon_start,
             "frozen": [name for name, p in self.parameters().items() if not p.requires_grad],
-            "parts": {name: save_part(name, part) for name, part in self._parts().items()},
+            "parts": {name: save_part(name, part) for name, part in self.parts().items()},
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -308,5 +330,5 @@ class Agent:
         self._horizon_start = state.get("horizon_start", 0)
         for name, parameter in zip(self.optimizer.names, self.optimizer.parameters, strict=True):
             parameter.requires_grad_(name not in state.get("frozen", ()))
-        for name, part in self._parts().items():
+        for name, part in self.parts().items():
             load_part(name, part, state.get("parts", {}).get(name))

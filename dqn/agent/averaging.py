@@ -15,17 +15,17 @@ class Follower:
             if name in stored and not name.startswith("scaler.")
         ]
 
-    def move(self, rate: float, skip: Tensor) -> None:
+    def move(self, rate: float | Tensor, skip: Tensor) -> None:
         """Polyak averaging: copy += rate * (trained - copy), unless `skip`. A rate of 1 copies."""
-        weight = rate * ~skip
+        weight, copies = rate * ~skip, not isinstance(rate, Tensor) and rate == 1
         pairs: list[tuple[Tensor, Tensor]] = [
             *zip(self._copy.parameters(), self._trained.parameters(), strict=True),
             *((self._copy.get_buffer(n), self._trained.get_buffer(n)) for n in self._buffer_names),
         ]
         for tensor, trained in pairs:
-            if rate == 1 or not tensor.is_floating_point():
+            if copies or not tensor.is_floating_point():
                 tensor.copy_(trained)
             else:
                 tensor.lerp_(trained, weight)
-        if rate < 1 and isinstance(self._copy, QNetwork):
+        if not copies and isinstance(self._copy, QNetwork):
             self._copy.track_spectral_norms()

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor
 
-from dqn.agent.transfer import DeviceBatch, Sequences
+from dqn.agent.transfer import DeviceBatch, Sequences, as_device_scalar
 from dqn.agent.update import Stepped, Update
 from dqn.support.torch_private import compile_errors, has_hooks, mark_static_address
 
@@ -29,9 +30,9 @@ class CompiledUpdate:
     def __call__(
         self,
         batch: DeviceBatch,
-        learning_rate: float,
+        learning_rate: float | Tensor,
         sequences: Sequences | None = None,
-        term_weights: Sequence[float] = (),
+        term_weights: Sequence[float | Tensor] = (),
         keep_gradients: bool = False,
     ) -> Stepped:
         if self._compiled and any(map(has_hooks, self._plain.online.modules())):
@@ -43,7 +44,7 @@ class CompiledUpdate:
             return self._plain(batch, learning_rate, sequences, term_weights, keep_gradients)
         # These are passed as tensors, because each new float would compile a new graph.
         rate, *weights = (
-            torch.full((), value, device=self._device) for value in (learning_rate, *term_weights)
+            as_device_scalar(value, self._device) for value in (learning_rate, *term_weights)
         )
         torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
         try:

@@ -17,6 +17,7 @@ from dqn.support.watchdog import waiting_for
 from dqn.types import Array, EnvSpec
 
 KEY = "agent.exploration.rule"
+GREEDY = -1
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class ActingInputs:
     def q_values(self) -> Array:
         """(envs, actions), with the noise of any noisy layers. The network runs when it is read."""
         return self.network.q_values(self.observations, Use.EXPLORE)
+
+    def best_actions(self, forced: Array | None = None, bonus: Array | None = None) -> Array:
+        """argmax_a (Q + `bonus`), except for the envs whose action in `forced` is not `GREEDY`."""
+        best: Array = (self.q_values if bonus is None else self.q_values + bonus).argmax(axis=1)
+        return best if forced is None else np.where(forced == GREEDY, best, forced)
 
 
 ExplorationRule = Callable[[ActingInputs], Array]
@@ -69,13 +75,14 @@ def epsilon_greedy(
 
 
 def shared_epsilon_rule(inputs: ActingInputs, epsilon: float | Array | None = None) -> Array:
-    return epsilon_greedy(
-        lambda _: inputs.q_values.argmax(axis=1),
+    forced = epsilon_greedy(
+        lambda _: np.array(GREEDY),
         inputs.observations,
         inputs.network.head.num_actions,
         inputs.epsilon if epsilon is None else epsilon,
         inputs.rng,
     )
+    return inputs.best_actions(forced) if (forced == GREEDY).any() else forced
 
 
 def per_env_epsilon_rule(inputs: ActingInputs, largest: float, alpha: float) -> Array:
@@ -87,15 +94,13 @@ def per_env_epsilon_rule(inputs: ActingInputs, largest: float, alpha: float) -> 
 
 def boltzmann_rule(inputs: ActingInputs, temperature: float) -> Array:
     """Samples from softmax(Q / temperature), as the largest of those logits plus Gumbel noise."""
-    logits = inputs.q_values.astype(np.float64) / temperature
-    actions: Array = (logits + inputs.rng.gumbel(size=logits.shape)).argmax(axis=1)
-    return actions
+    shape = (len(inputs.observations), inputs.network.head.num_actions)
+    return inputs.best_actions(bonus=temperature * inputs.rng.gumbel(size=shape))
 
 
 def noisy_rule(inputs: ActingInputs) -> Array:
     """Fortunato et al., 2018: greedy on Q-values that the noisy layers perturb."""
-    actions: Array = inputs.q_values.argmax(axis=1)
-    return actions
+    return inputs.best_actions()
 
 
 def build_exploration(settings: ExplorationSettings, spec: EnvSpec) -> ExplorationRule:

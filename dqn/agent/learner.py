@@ -1,9 +1,9 @@
 """Runs the gradient steps, then updates priorities and metrics."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -66,6 +66,10 @@ class Learner:
         self.around_update: Callable[[], AbstractContextManager[None]] = nullcontext
         """Entered for each update, which is how callbacks run before and after it."""
 
+    def act(self, observations: Array, epsilon: float) -> Array:
+        """Chooses the actions for the envs' current observations."""
+        return self._agent.act(observations, epsilon)
+
     def is_ready(self, new_steps: int) -> bool:
         """Returns whether `learn` has enough data to make an update."""
         return self._replay.size >= self._agent.settings.batch_size
@@ -80,11 +84,14 @@ class Learner:
         )
         self._fit_normalizer()
         for _ in range(self._ticker.advance(new_steps)):
-            self._update(steps, self._prefetched or self._draw(importance))
-            self._prefetched = self._draw(importance) if buffer.prefetch else None
-            self._review_if_due()
+            self._draw_and_update(steps, importance)
             if self._agent.updates % SUPPORT_CHECK_UPDATES == 0:
                 self._check_support(steps)
+
+    def _draw_and_update(self, steps: int, importance: float) -> None:
+        self._update(steps, self._prefetched or self._draw(importance))
+        self._prefetched = self._draw(importance) if self._buffer_settings.prefetch else None
+        self._review_if_due()
 
     def _check_support(self, steps: int) -> None:
         """Tells the guards if C51's targets leave its support. It draws no random numbers."""
@@ -105,11 +112,13 @@ class Learner:
         self._needs_fit = False
 
     def _draw(self, importance: float) -> Drawn:
-        agent = self._agent
-        self._replay.horizon = horizon = agent.horizon
-        if agent.settings.horizon.is_annealed:
+        self._set_horizon()
+        return self._to_device(self._replay.sample(self._agent.settings.batch_size, importance))
+
+    def _set_horizon(self) -> None:
+        self._replay.horizon = horizon = self._agent.horizon
+        if self._agent.settings.horizon.is_annealed:
             self.logged += [("Learner/NStep", horizon.n_step), ("Learner/Gamma", horizon.gamma)]
-        return self._to_device(self._replay.sample(agent.settings.batch_size, importance))
 
     def _to_device(self, batch: Batch) -> Drawn:
         drawn = Drawn(batch, to_device(batch, self._agent.device))
@@ -129,26 +138,39 @@ class Learner:
 
     def review(self) -> None:
         """Passes the unread results to the guards, the priorities and the statistics."""
-        unreviewed, self._unreviewed = self._unreviewed, []
+        unreviewed, self._unreviewed, sampler = self._unreviewed, [], self._replay.sampler
         for steps, batch, result in unreviewed:
-            loss, mean_q, largest_q, largest_target, norm = torch.stack(result[:-1]).tolist()
-            chain = {Link.TARGET: largest_target, Link.LOSS: loss, Link.GRADIENT: norm}
-            if broken := [link for link, value in chain.items() if not math.isfinite(value)]:
-                self.check_weights(steps, vars(batch))
-                self._guards.record(broken[0], steps, vars(batch))
-                continue
-            self._guards.check_q_value(largest_q, steps)
-            errors = np.abs(result.td_errors.cpu().numpy(), dtype=np.float64)
-            finite = np.isfinite(errors)
-            if not finite.all():
-                self._guards.record(Link.PRIORITY, steps, vars(batch))
-            if batch.weights is not None or isinstance(self._replay.sampler, CustomSampler):
-                self._replay.update_priorities(batch.ids, errors)
-            self._sums += (loss, mean_q, errors[finite].sum() / max(1, finite.sum()), norm)
-            self._summed += 1
-            self.logged += [item for item in result.metrics.items() if item[0] not in STATISTICS]
+            statistics, errors = torch.stack(result[:-1]).tolist(), result.td_errors.cpu().numpy()
+            taken = self._record(steps, statistics, errors, result.metrics, vars(batch).copy)
+            if taken and (batch.weights is not None or isinstance(sampler, CustomSampler)):
+                self._replay.update_priorities(batch.ids, np.abs(errors, dtype=np.float64))
         if self.logged:
             self._read_logged()
+
+    def _record(
+        self,
+        steps: int,
+        statistics: Sequence[float],
+        td_errors: Array,
+        metrics: Mapping[str, Any],
+        evidence: Callable[[], State],
+    ) -> bool:
+        """Tells the guards and the statistics of one update. Returns whether its step was taken."""
+        loss, mean_q, largest_q, largest_target, norm = statistics
+        chain = {Link.TARGET: largest_target, Link.LOSS: loss, Link.GRADIENT: norm}
+        if broken := [link for link, value in chain.items() if not math.isfinite(value)]:
+            self.check_weights(steps, evidence())
+            self._guards.record(broken[0], steps, evidence())
+            return False
+        self._guards.check_q_value(largest_q, steps)
+        errors = np.abs(td_errors, dtype=np.float64)
+        finite = np.isfinite(errors)
+        if not finite.all():
+            self._guards.record(Link.PRIORITY, steps, evidence())
+        self._sums += (loss, mean_q, errors[finite].sum() / max(1, finite.sum()), norm)
+        self._summed += 1
+        self.logged += [item for item in metrics.items() if item[0] not in STATISTICS]
+        return True
 
     def _read_logged(self) -> None:
         """Reads all the tensors together, so that the host waits once."""
@@ -200,16 +222,18 @@ class RolloutLearner(Learner):
         return self._waited + new_steps >= self._replay.capacity and super().is_ready(new_steps)
 
     def learn(self, steps: int, new_steps: int) -> None:
-        ring, batch_size = self._replay, self._agent.settings.batch_size
+        ring = self._replay
         if not self.is_ready(new_steps):
             self._waited += new_steps
             return
         due, self._waited = self._ticker.advance(ring.capacity), 0
         self._fit_normalizer()
         ring.horizon = self._agent.horizon
-        batches = rollout_batches(
-            ring, self._best_values, self._buffer_settings.trace_lambda, batch_size
-        )
+        self._learn_rollout(steps, due)
+
+    def _learn_rollout(self, steps: int, due: int) -> None:
+        trace, batch_size = self._buffer_settings.trace_lambda, self._agent.settings.batch_size
+        batches = rollout_batches(self._replay, self._best_values, trace, batch_size)
         for _ in range(due):
             self._update(steps, self._to_device(next(batches)))
             self._review_if_due()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dqn.support.devices import staged
 from dqn.types import Array, Batch
 
 
@@ -49,8 +50,10 @@ def to_device(batch: Batch, device: torch.device) -> DeviceBatch:
     return moved
 
 
+def as_device_scalar(value: float | Tensor, device: torch.device) -> Tensor:
+    """A number is written by a kernel, because copying it from the host would wait."""
+    return value if isinstance(value, Tensor) else torch.full((), float(value), device=device)
+
+
 def _move(array: Array, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":  # only a copy from pinned memory runs while the host goes on
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    return staged(array, device).to(device, non_blocking=device.type == "cuda")

@@ -1,32 +1,90 @@
 """Steps a group of envs in this process. Each worker process serves one group."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dqn.envs.game import Game
-from dqn.envs.player import Player
+from dqn.envs.player import Player, PlayerStep
 from dqn.errors import DqnError, EnvError, explain
+from dqn.support.packing import pack_frames
 from dqn.support.watchdog import waiting_for
+from dqn.types import Array, Episode
 
 GameFactory = Callable[[int], Game]
 """Makes a game from a seed. It must be picklable to run in a worker."""
 
 
+IDLE = -1
+"""In place of an action, it keeps an env from stepping."""
+OUTCOME = np.dtype(
+    [("rewards", "f8")]
+    + [(flag, "?") for flag in ("terminated", "truncated", "life_lost")]
+    + [(flag, "?") for flag in ("bad_reward", "bad_observation")]
+    + [("packed_size", "i8")]
+)
+
+
+class Play(NamedTuple):
+    """Asks a whole group for a step, or without `actions` for a reset."""
+
+    actions: list[int] | None
+    pack: bool = False  # also compress the frames for the replay
+
+
+class Played(NamedTuple):
+    """The answer of the envs that were not idle. Bytes are the quickest to send and to join."""
+
+    outcomes: bytes  # rows of `OUTCOME`
+    frames: bytes
+    packed: bytes
+    final_frames: dict[int, Array]
+    episodes: list[Episode]
+
+
+Arguments = dict[int, tuple[Any, ...]] | Play
+
+
 class Group:
-    """Calls one `Player` method on some of its envs, with an argument tuple for each."""
+    """Calls one `Player` method on some of its envs, with an argument tuple for each.
+
+    Steps and resets go as one `Play`, so that the caller has no work to do for each env.
+    """
 
     def __init__(self, make: GameFactory, seeds: dict[int, int]) -> None:
         with waiting_for("The env"):
             self._players = {index: Player(make(seed), index) for index, seed in seeds.items()}
-        self._request: tuple[str, dict[int, tuple[Any, ...]]] = ("", {})
+        self._request: tuple[str, Arguments] = ("", {})
 
-    def send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
+    def send(self, method: str, arguments: Arguments) -> None:
         self._request = (method, arguments)
 
-    def receive(self) -> dict[int, Any]:
+    def receive(self) -> Any:
         method, arguments = self._request
         with waiting_for("The env"):
+            if isinstance(arguments, Play):
+                return self._play(method, arguments)
             return {index: self._call(index, method, given) for index, given in arguments.items()}
+
+    def _play(self, method: str, play: Play) -> Played:
+        calls: dict[int, tuple[int, ...]] = dict.fromkeys(self._players, ())
+        if play.actions is not None:
+            pairs = zip(self._players, play.actions, strict=True)
+            calls = {index: (action,) for index, action in pairs if action != IDLE}
+        steps: dict[int, PlayerStep] = {i: self._call(i, method, a) for i, a in calls.items()}
+        final_frames = {i: s.final_frame for i, s in steps.items() if s.final_frame is not None}
+        reached = (final_frames.get(index, step.frame) for index, step in steps.items())
+        packed, sizes = pack_frames(reached) if play.pack else (b"", np.zeros(len(steps)))
+        rows = [(*step[1:7], size) for step, size in zip(steps.values(), sizes, strict=True)]
+        frames = [np.ascontiguousarray(step.frame, self._dtype).data for step in steps.values()]
+        episodes = [step.episode for step in steps.values() if step.episode]
+        outcomes = np.array(rows, OUTCOME).tobytes()
+        return Played(outcomes, b"".join(frames), packed, final_frames, episodes)
+
+    @property
+    def _dtype(self) -> str:
+        return next(iter(self._players.values())).game.spec.dtype
 
     def _call(self, index: int, method: str, arguments: tuple[Any, ...]) -> Any:
         player = self._players[index]

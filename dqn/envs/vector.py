@@ -1,14 +1,14 @@
 """Steps N envs in lockstep and stacks their frames. The worker count changes no result."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from dqn.envs.group import GameFactory, Group
-from dqn.envs.player import PlayerStep
+from dqn.envs.group import IDLE, OUTCOME, GameFactory, Group, Play, Played
 from dqn.envs.worker import WorkerGroup
-from dqn.types import Array, EnvSpec, State, VectorStep
+from dqn.types import Array, EnvSpec, PackedFrames, State, VectorStep
 
 
 class VectorEnv:
@@ -23,9 +23,14 @@ class VectorEnv:
         self.workers = min(workers, self.num_envs)
         count = max(1, self.workers)
         kind = WorkerGroup if workers else Group
+        bounds = [self.num_envs * group // count for group in range(count + 1)]
+        self._shares = [range(start, stop) for start, stop in pairwise(bounds)]
         self._groups: list[Group | WorkerGroup] = [
-            kind(make, dict(list(enumerate(seeds))[first::count])) for first in range(count)
+            kind(make, {env: seeds[env] for env in share}) for share in self._shares
         ]
+        self._playing: Array | None = None  # the envs that are stepping, unless all are
+        self.packs = False
+        """Whether the workers also compress each step's frames for the replay."""
 
     @property
     def observations(self) -> Array:
@@ -33,20 +38,29 @@ class VectorEnv:
         return self.stacks.reshape(self.num_envs, *self.spec.observation_shape)
 
     def reset(self) -> VectorStep:
-        self._send("reset", dict.fromkeys(range(self.num_envs), ()))
+        self._playing = None
+        for group in self._groups:
+            group.send("reset", Play(None))
         step = self._gather()
         self._restart(dict(enumerate(step.frames)))
         return step
 
     def send(self, actions: Array, envs: Iterable[int] | None = None) -> None:
         """Starts a step in all envs, or only in `envs` while the others repeat their frame."""
-        chosen = range(self.num_envs) if envs is None else envs
-        self._send("step", {env: (int(actions[env]),) for env in chosen})
+        actions, self._playing = np.asarray(actions, np.int64), None
+        if envs is not None:
+            self._playing = np.zeros(self.num_envs, bool)
+            self._playing[list(envs)] = True
+            actions = np.where(self._playing, actions, IDLE)
+        listed, pack = actions.tolist(), self.packs and envs is None
+        for group, share in zip(self._groups, self._shares, strict=True):
+            group.send("step", Play(listed[share.start : share.stop], pack))
 
     def receive(self) -> VectorStep:
         step = self._gather()
         self.stacks = np.concatenate([self.stacks[:, 1:], step.frames[:, None]], axis=1)
-        self._restart({env: step.frames[env] for env in np.flatnonzero(step.restarted).tolist()})
+        for env in np.flatnonzero(step.restarted).tolist():
+            self._start_stack(env, step.frames[env])
         return step
 
     def step(self, actions: Array) -> VectorStep:
@@ -80,34 +94,34 @@ class VectorEnv:
         if first_frames:
             self.stacks = self.stacks.copy()
         for env, frame in first_frames.items():
-            self.stacks[env] = 0 if self.spec.zero_padding else frame
-            self.stacks[env, -1] = frame
+            self._start_stack(env, frame)
+
+    def _start_stack(self, env: int, frame: Array) -> None:
+        self.stacks[env] = 0 if self.spec.zero_padding else frame
+        self.stacks[env, -1] = frame
 
     def _gather(self) -> VectorStep:
-        played = self._receive()
-        steps = [
-            played.get(env) or PlayerStep(self.stacks[env, -1]) for env in range(self.num_envs)
-        ]
-        *columns, final_frames, episodes = zip(*steps, strict=True)
-        frames, rewards, terminated, truncated, life_lost, bad_reward, bad_observation = map(
-            np.array, columns
-        )
+        replies: list[Played] = [group.receive() for group in self._groups]
+        outcomes = np.frombuffer(b"".join([reply.outcomes for reply in replies]), OUTCOME)
+        frames = np.frombuffer(bytearray().join([r.frames for r in replies]), self.spec.dtype)
+        frames = frames.reshape(-1, *self.spec.frame_shape)
+        if self._playing is not None:
+            played = frames, outcomes
+            frames, outcomes = self.stacks[:, -1].copy(), np.zeros(self.num_envs, OUTCOME)
+            frames[self._playing], outcomes[self._playing] = played
+        columns = {name: outcomes[name].copy() for name in OUTCOME.names or ()}
+        sizes, packed = columns.pop("packed_size"), b"".join([reply.packed for reply in replies])
         return VectorStep(
             frames,
-            rewards,
-            terminated,
-            truncated,
-            life_lost,
-            bad_reward,
-            bad_observation,
-            {env: frame for env, frame in enumerate(final_frames) if frame is not None},
-            [episode for episode in episodes if episode],
+            **columns,
+            final_frames={env: f for reply in replies for env, f in reply.final_frames.items()},
+            episodes=[episode for reply in replies for episode in reply.episodes],
+            packed=PackedFrames(packed, sizes) if packed else None,
         )
 
     def _send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
-        count = len(self._groups)
-        for first, group in enumerate(self._groups):
-            group.send(method, {env: a for env, a in arguments.items() if env % count == first})
+        for group, share in zip(self._groups, self._shares, strict=True):
+            group.send(method, {env: arguments[env] for env in share})
 
     def _receive(self) -> dict[int, Any]:
         return {env: result for group in self._groups for env, result in group.receive().items()}

@@ -14,7 +14,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from dqn.envs.group import GameFactory, Group
+from dqn.envs.group import Arguments, GameFactory, Group, Played
 from dqn.errors import DqnError, EnvError, death, explain
 from dqn.support.watchdog import waiting_for
 
@@ -47,19 +47,19 @@ class WorkerGroup:
             theirs.close()
         self._connection.send((make, seeds))
 
-    def send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
+    def send(self, method: str, arguments: Arguments) -> None:
         try:
             self._connection.send((method, arguments))
         except OSError:
             self.receive()  # raises the error that the worker left, or says how it died
 
-    def receive(self) -> dict[int, Any]:
+    def receive(self) -> Any:
         try:
             with waiting_for("The env"):
-                reply: dict[int, Any] | tuple[DqnError, str] = self._connection.recv()
+                reply = self._connection.recv()
         except (EOFError, OSError):
             self._died()
-        if isinstance(reply, tuple):
+        if isinstance(reply, tuple) and not isinstance(reply, Played):
             error, trace = reply
             error.add_note(f"In the worker:\n{trace}")
             raise error

@@ -85,26 +85,28 @@ class ReplayBuffer:
         """Returns the slots in use, oldest first."""
         return np.arange(self.windows.first, self.windows.end) % self.capacity
 
+    @property
+    def latest(self) -> Array:
+        """The id of each env's newest frame."""
+        return self._latest
+
     def start(self, stacks: Array) -> None:
         """Truncates running episodes, and starts from `stacks`, (envs, frames, *frame_shape)."""
-        envs = np.arange(len(stacks))
-        for env in envs.tolist():
-            self._fill_slots(self._close(env, terminated=False, truncated=True))
-        self._latest[:] = NO_FRAME
-        for depth in range(stacks.shape[1]):
-            self._store_start(envs, stacks[:, depth])
+        self._start(np.arange(len(stacks)), stacks)
 
     def restart(self, env: int, first_frame: Array) -> None:
         """Truncates one env's episode where it stands, and starts another."""
-        self._fill_slots(self._close(env, terminated=False, truncated=True))
-        self._latest[env] = NO_FRAME
-        self._store_start(np.array([env]), first_frame[None])
+        self._start(np.array([env]), first_frame[None, None])
 
     def add(self, actions: Array, step: VectorStep, terms: Array | None = None) -> None:
         """Stores one step of each env. `terms` is added to the rewards after any clipping."""
         envs = np.flatnonzero(~step.bad_observation | step.terminated | step.truncated)
+        frames, packed = step.reached_frames, step.packed
+        if len(envs) < len(frames):
+            frames, packed = frames[envs], None
         self._latest[envs] = self.frames.append(
-            [step.final_frames.get(env, step.frames[env]) for env in envs.tolist()],
+            frames,
+            packed,
             previous=self._latest[envs],
             action=actions[envs],
             reward=step.rewards[envs],
@@ -113,14 +115,7 @@ class ReplayBuffer:
         )
         self._open[envs] += 1
         terminated = step.terminated | (step.life_lost & self._life_loss_terminal)
-        windows = []
-        for env in envs.tolist():
-            if terminated[env] or step.truncated[env]:
-                windows += self._close(env, terminated[env], step.truncated[env])
-            while self._open[env] >= self._n_step:  # more than once after a resume with less n
-                windows.append((self._latest[env], self._open[env], False, False))
-                self._open[env] -= 1
-        self._fill_slots(windows)
+        self._close_windows(envs, terminated[envs], step.truncated[envs])
         for env in np.flatnonzero(step.restarted).tolist():
             self.restart(env, step.frames[env])
 
@@ -142,7 +137,7 @@ class ReplayBuffer:
         frame, returns, actions = span.last_frame, np.zeros(len(ids)), np.zeros(len(ids), np.int64)
         for back in range(span.length.max(initial=0)):  # from each span's last step to its first
             inside, step = back < span.length, self.frames.steps[frame]
-            returns = np.where(inside, self._reward(step) + gamma * returns, returns)
+            returns = np.where(inside, self.rewards_of(step) + gamma * returns, returns)
             actions = np.where(inside, step["action"], actions)
             frame = np.where(inside, step["previous"], frame)
         observations = self.frames.observations(np.concatenate([frame, span.last_frame]))
@@ -193,13 +188,14 @@ class ReplayBuffer:
         steps, states = self.frames.steps[frames], self.frames.observations(frames.ravel())
         return {
             "sequence_actions": np.where(mask, steps["action"], 0).astype(np.int64),
-            "sequence_rewards": np.where(mask, self._reward(steps), 0).astype(np.float32),
+            "sequence_rewards": np.where(mask, self.rewards_of(steps), 0).astype(np.float32),
             "sequence_states": states.reshape(*frames.shape, *states.shape[1:]),
             "sequence_terminated": mask & self._links[frames]["terminated"],
             "sequence_mask": mask,
         }
 
-    def _reward(self, steps: Array) -> Array:
+    def rewards_of(self, steps: Array) -> Array:
+        """The rewards that learning sees, for rows of `frames.steps`."""
         reward: Array = np.sign(steps["reward"]) if self._clip_rewards else steps["reward"]
         total: Array = reward + steps["terms"]
         return total
@@ -240,20 +236,31 @@ class ReplayBuffer:
         if count > self.size:
             raise ValueError(f"Cannot draw {count} transitions from the {self.size} stored.")
 
-    def _store_start(self, envs: Array, frames: Array) -> None:
+    def _start(self, envs: Array, stacks: Array) -> None:
+        self._close_windows(envs, np.zeros(len(envs), bool), np.ones(len(envs), bool))
+        self._latest[envs] = NO_FRAME
         zeros = dict.fromkeys(("action", "reward", "terms", "life_lost"), np.zeros(len(envs)))
-        self._latest[envs] = self.frames.append(list(frames), previous=self._latest[envs], **zeros)
+        for frames in stacks.swapaxes(0, 1):
+            previous = self._latest[envs]
+            self._latest[envs] = self.frames.append(frames, None, previous=previous, **zeros)
 
-    def _close(self, env: int, terminated: bool, truncated: bool) -> list[tuple[int, ...]]:
-        lengths = range(self._open[env], 0, -1)
-        self._open[env] = 0
-        return [(self._latest[env], length, terminated, truncated) for length in lengths]
-
-    def _fill_slots(self, windows: list[tuple[int, ...]]) -> None:
-        if not windows:
+    def _close_windows(self, envs: Array, terminated: Array, truncated: Array) -> None:
+        """Gives a slot to each window that has n steps or whose episode ended, longest first."""
+        lengths = self._open[envs]
+        # Several have n steps at once after a resume with a smaller n.
+        counts = np.where(
+            terminated | truncated, lengths, np.maximum(lengths - self._n_step + 1, 0)
+        )
+        if not len(rows := np.arange(len(envs)).repeat(counts)):
             return
-        columns = zip(WINDOW_COLUMNS, zip(*windows, strict=True), strict=True)
-        ids = self.windows.append(**{name: list(values) for (name, _), values in columns})
+        self._open[envs] -= counts
+        earlier = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        ids = self.windows.append(
+            last_frame=self._latest[envs[rows]],
+            length=lengths[rows] - earlier,
+            terminated=terminated[rows],
+            truncated=truncated[rows],
+        )
         self.sampler.written(ids % self.capacity)
         self.windows.forget_before(self.windows.end - self.capacity)
         oldest = int(self.windows[self.windows.first]["last_frame"])

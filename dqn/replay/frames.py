@@ -1,12 +1,14 @@
 """Stores each frame once, compressed, with the step that led to it and its previous frame."""
 
 import math
+from collections.abc import Callable
 
 import lz4.block
 import numpy as np
 
 from dqn.replay.log import Log
-from dqn.types import Array, EnvSpec, State
+from dqn.support.packing import pack_frame, pack_frames
+from dqn.types import Array, EnvSpec, PackedFrames, State
 
 NO_FRAME = -1
 BLOCK_BYTES = 1 << 20
@@ -34,6 +36,8 @@ class FrameStore:
         self.steps = Log(STEP_COLUMNS, room)
         self._places = Log(PLACE_COLUMNS, room)
         self.piece_rows = max(1, min(PIECE_BYTES // self._frame_bytes, Log.piece_rows))
+        self.on_append: Callable[[int, Array], None] | None = None
+        """Gets the first id and the raw frames of each `append`, which saves decoding them."""
 
     @property
     def first(self) -> int:
@@ -57,17 +61,30 @@ class FrameStore:
         frames = self._write_offset - int(self._places[self.first]["offset"])
         return frames + self.steps.nbytes + self._places.nbytes
 
-    def append(self, frames: list[Array], **steps: Array | list[int]) -> Array:
+    def append(
+        self,
+        frames: Array | list[Array],
+        packed: PackedFrames | None = None,
+        **steps: Array | list[int],
+    ) -> Array:
         """Stores frames with their `STEP_COLUMNS`, and returns their ids."""
-        encoded = [self.encode(frame) for frame in frames]
-        self._places.append(offset=[self._put(e) for e in encoded], size=[len(e) for e in encoded])
+        raw = np.asarray(frames, self._spec.dtype)
+        if not self._compress:
+            packed = PackedFrames(raw.tobytes(), np.full(len(raw), self._frame_bytes))
+        data, sizes = packed or pack_frames(raw)
+        self._places.append(offset=self._put(memoryview(data), sizes), size=sizes)
+        if self.on_append:
+            self.on_append(self.end, raw)
         return self.steps.append(**steps)
 
     def encode(self, frame: Array) -> bytes:
-        """Compresses with LZ4. A frame that does not shrink stays raw, which its size shows."""
-        raw = frame.tobytes()
-        packed: bytes = lz4.block.compress(raw, store_size=False) if self._compress else raw
-        return packed if len(packed) < len(raw) else raw
+        """Returns a frame as it would be stored."""
+        return pack_frame(frame) if self._compress else frame.tobytes()
+
+    def decode(self, ids: Array) -> Array:
+        """Returns single frames, as (len(ids), *frame_shape)."""
+        joined = bytearray().join(self._decompressed(ids))
+        return np.frombuffer(joined, self._spec.dtype).reshape(len(ids), *self._spec.frame_shape)
 
     def observations(self, newest: Array) -> Array:
         """Returns the stacks that end in the frames `newest`, padded where an episode starts."""
@@ -81,11 +98,7 @@ class FrameStore:
 
         distinct, order = np.unique(ids.ravel(), return_inverse=True)
         padded = int(distinct[0] == NO_FRAME)
-        size, decompress = self._frame_bytes, lz4.block.decompress
-        frames = [bytes(size)] * padded + [
-            data if len(data) == size else decompress(data, size)
-            for data in self._stored(distinct[padded:])
-        ]
+        frames = [bytes(self._frame_bytes)] * padded + self._decompressed(distinct[padded:])
         joined = bytearray().join([frames[index] for index in order.tolist()])
         return np.frombuffer(joined, spec.dtype).reshape(len(newest), *spec.observation_shape)
 
@@ -105,12 +118,14 @@ class FrameStore:
         }
 
     def load_piece(self, start: int, piece: State, skip: int) -> None:
-        sizes, data = piece["sizes"], piece["data"].data
-        bounds = zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True)
-        frames = [data[stop - size : stop] for stop, size in bounds][skip:]
-        places = {"offset": [self._put(frame) for frame in frames], "size": sizes[skip:]}
+        sizes, data = piece["sizes"][skip:], piece["data"].data[piece["sizes"][:skip].sum() :]
+        places = {"offset": self._put(data, sizes), "size": sizes}
         self._places.load_piece(start + skip, places, 0)
         self.steps.load_piece(start, piece["steps"], skip)
+
+    def _decompressed(self, ids: Array) -> list[bytes | memoryview]:
+        size, decompress = self._frame_bytes, lz4.block.decompress
+        return [data if len(data) == size else decompress(data, size) for data in self._stored(ids)]
 
     def _stored(self, ids: Array) -> list[memoryview]:
         places = self._places[ids]
@@ -118,12 +133,22 @@ class FrameStore:
         spans = zip(blocks.tolist(), starts.tolist(), places["size"].tolist(), strict=True)
         return [self._blocks[block][start : start + size] for block, start, size in spans]
 
-    def _put(self, data: bytes | memoryview) -> int:
-        block, start = divmod(self._write_offset, self._block_bytes)
-        if start + len(data) > self._block_bytes:
-            block, start = block + 1, 0
-        if start == 0:
-            self._blocks[block] = memoryview(bytearray(self._block_bytes))
-        self._blocks[block][start : start + len(data)] = data
-        self._write_offset = block * self._block_bytes + start + len(data)
-        return self._write_offset - len(data)
+    def _put(self, data: memoryview, sizes: Array) -> Array:
+        """Copies as many whole frames as fit into each block, and returns each frame's offset."""
+        ends = sizes.cumsum(dtype=np.int64)
+        offsets: Array = ends - sizes
+        done = 0
+        while done < len(sizes):
+            block, start = divmod(self._write_offset, self._block_bytes)
+            first = int(offsets[done])
+            fitting = int(ends.searchsorted(first + self._block_bytes - start, "right"))
+            if fitting == done:
+                self._write_offset = (block + 1) * self._block_bytes
+                continue
+            if start == 0:
+                self._blocks[block] = memoryview(bytearray(self._block_bytes))
+            length = int(ends[fitting - 1]) - first
+            self._blocks[block][start : start + length] = data[first : first + length]
+            offsets[done:fitting] += self._write_offset - first
+            self._write_offset, done = self._write_offset + length, fitting
+        return offsets

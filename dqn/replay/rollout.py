@@ -45,11 +45,15 @@ class Rollout:
         return self.ring.windows.end == self._end_id
 
     def draw(self, count: int) -> Batch:
-        """Gives the next batch of this pass. A new pass starts when too few steps are left."""
+        return self.ring.gather(self.draw_slots(count), horizon=self.ring.horizon)
+
+    def draw_slots(self, count: int) -> Array:
+        """Gives the next slots of this pass. A new pass starts when too few steps are left."""
         if len(self._undrawn) < count:
             self._undrawn, _ = self.ring.sampler.draw(len(self._slots), len(self._slots), 0.0)
         rows, self._undrawn = self._undrawn[:count], self._undrawn[count:]
-        return self.ring.gather(self._slots[rows], horizon=self.ring.horizon)
+        slots: Array = self._slots[rows]
+        return slots
 
     def returns(self, best_values: Callable[[Array], Array], batch_size: int) -> Array:
         """Computes each step's lambda-return, oldest first. `best_values` is max_a Q(s, a)."""

@@ -7,6 +7,7 @@ import torch
 
 from dqn.errors import ConfigError
 from dqn.support.hardware import current_share
+from dqn.types import Array
 
 CPU = torch.device("cpu")
 
@@ -30,6 +31,12 @@ def choose_device(name: str) -> torch.device:
             "device=mps: this machine has no Apple GPU. Use device=cpu or device=auto."
         )
     return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def staged(array: Array, device: torch.device) -> torch.Tensor:
+    """Prepares a copy to `device`. Only one from pinned memory runs while the host goes on."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory() if device.type == "cuda" else tensor
 
 
 @contextmanager

@@ -89,7 +89,7 @@ class Runner:
             self.witness = None
         observations = self.envs.observations
         self.agent.steps, self.agent.warming_up = progress.steps, self._plays_at_random
-        actions = self.agent.act(observations, self.epsilon)
+        actions = self.learner.act(observations, self.epsilon)
         self.envs.send(actions)
         self.watch.lap("acting")
         if learning:
