@@ -1,17 +1,21 @@
-"""`dqn evaluate` scores a run folder or a policy file."""
+"""`dqn evaluate` scores a policy file, a run, or every run under a folder."""
 
 from collections.abc import Sequence
 
 from dqn.cli.hydra_app import run_command
 from dqn.settings import EvaluateSettings
 
+OVERRIDES = ("preprocessing.", "env.")
+
 
 def run(arguments: Sequence[str], started: float) -> None:
-    run_command("evaluate", EvaluateSettings, job, arguments)
+    # These keys are known only to the stored policy, so Hydra has to be told that they are new.
+    added = [f"++{word}" if word.startswith(OVERRIDES) else word for word in arguments]
+    run_command("evaluate", EvaluateSettings, job, added)
 
 
-def job(settings: EvaluateSettings) -> float:
+def job(settings: EvaluateSettings) -> float | None:
+    """Returns the mean score, if one policy was scored."""
     from dqn.evaluation.command import evaluate
 
-    mean: float = evaluate(settings)["mean"]
-    return mean
+    return evaluate(settings).get("mean")

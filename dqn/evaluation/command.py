@@ -1,116 +1,107 @@
-"""`dqn evaluate` scores a stored policy, and writes `evaluation.json` and any films."""
+"""`dqn evaluate` scores a stored policy, and writes its result and any films."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from dqn.envs.human_scores import human_normalized
-from dqn.envs.protocol import describe_protocol
 from dqn.errors import ConfigError, DqnError, explain
-from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
+from dqn.evaluation.evaluator import game_seed
+from dqn.evaluation.many import evaluate_many
+from dqn.evaluation.planning import Planner
+from dqn.evaluation.scoring import mean_interval
 from dqn.evaluation.video.encoders import encode_gif, write_mp4
 from dqn.evaluation.video.film import Film, Picture
-from dqn.runs.folder import RunFolder
+from dqn.runs.evaluations import EVALUATION_VERSION, keep
+from dqn.runs.folder import LATEST_POLICY, RunFolder
 from dqn.runs.policy import find_policy, open_policy
 from dqn.settings import EvaluateSettings
 from dqn.settings.keys import idle_keys
 from dqn.support.devices import choose_device, torch_threads
 from dqn.support.extras import require_extra
 from dqn.support.files import user_path, write_bytes, write_json
-from dqn.support.terminal import StatusLine, say
+from dqn.support.terminal import StatusLine, say, wrapped
 from dqn.types import Episode, VectorStep
 
-EVALUATION_VERSION = 1
-BOOTSTRAP_SAMPLES = 5_000
+__all__ = ["EVALUATION_VERSION", "evaluate", "mean_interval"]
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
-    """Plays the episodes, prints the table, writes `evaluation.json` and returns its content."""
+    """Scores one policy and returns its result, or scores all under a folder and lists theirs."""
     if settings.checkpoint is None:
         raise ConfigError("Say what to evaluate: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
-    filming = settings.video or settings.gif
-    if settings.panel and not filming:
+    if settings.panel and not (settings.video or settings.gif):
         raise ConfigError("panel=true is part of a film. Add video=true or gif=true.")
     if settings.video:
         require_extra("video", "video=true")
-    for key, reason in idle_keys(settings).items():
+    path, idle = _only_policy(settings.checkpoint, settings.policy), idle_keys(settings)
+    if path:
+        idle |= dict.fromkeys(("jobs", "again"), "checkpoint= names one policy")
+    for key, reason in idle.items():
         if getattr(settings, key) != getattr(EvaluateSettings(), key):
             say(f"Warning: {key} has no effect, because {reason}.")
-    path = find_policy(settings.checkpoint, "checkpoint")
-    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
-    if settings.fire_on_life_start and not policy.env.is_atari:
-        say("Warning: fire_on_life_start has no effect, because this env is not an Atari game.")
-    output = user_path(settings.output) if settings.output else path.parent
-    output.mkdir(parents=True, exist_ok=True)
-    evaluator = Evaluator(
-        policy.env,
-        policy.preprocessing,
-        policy.spec,
-        settings.epsilon,
-        settings.fire_on_life_start,
-        settings.workers,
-    )
-    say(f"Policy   {path} ({policy.env.id}, step {policy.steps:,})")
-    rules = describe_protocol(policy.env, evaluator.protocol)
-    say(f"Protocol {rules}, epsilon {settings.epsilon:g}")
+    return _evaluate_one(path, settings) if path else evaluate_many(settings)
 
-    finished = faults = 0
+
+def _only_policy(checkpoint: str, kind: str) -> Path | None:
+    """Returns None if the command means several policies."""
+    path = user_path(checkpoint)
+    if path.is_file():
+        if kind != "latest":
+            raise ConfigError(f"policy={kind} chooses within a run. Give checkpoint= its folder.")
+        return path
+    nested = any(path.glob(f"*/*/**/{LATEST_POLICY}")) or [*path.glob(f"*/{LATEST_POLICY}")][1:]
+    if path.exists() and (kind == "snapshots" or (nested and not (path / LATEST_POLICY).exists())):
+        return None
+    latest = find_policy(checkpoint, "checkpoint")
+    return latest if kind == "latest" else RunFolder(latest.parent).best_policy
+
+
+def _evaluate_one(path: Path, settings: EvaluateSettings) -> dict[str, Any]:
+    planner = Planner(settings)
+    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
+    scoring = planner.plan(path, policy)
+    for warning in planner.warnings:
+        say(warning)
+    output = user_path(settings.output) if settings.output else path.parent
+    kept = scoring.kept_in(output if settings.output else scoring.home)
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    say(f"Policy   {path} ({policy.env.id}, step {policy.steps:,})")
+    say(wrapped(f"Protocol {scoring.protocol.describe()}", indent=9))
+
+    finished = 0
 
     def on_step(step: VectorStep) -> None:
-        nonlocal finished, faults
+        nonlocal finished
         finished += len(step.episodes)
-        faults += int(step.bad_reward.sum() + step.bad_observation.sum())
         if line.due:
             line.show(
                 finished / settings.episodes, f"{finished}/{settings.episodes} episodes", "playing"
             )
 
     network = policy.build().to(device)
+    filming = settings.video or settings.gif
     filmed = min(settings.video_episodes, settings.episodes) if filming else 0
     actions: dict[int, list[int]] = {index: [] for index in range(filmed)}
     with StatusLine() as line:
-        episodes = evaluator.play(network, settings.episodes, settings.seed, on_step, actions)
-
-    scores, mean = [episode.score for episode in episodes], mean_score(episodes)
-    result = {
-        "format_version": EVALUATION_VERSION,
-        "game": policy.env.id,
-        "policy": str(path),
-        "policy_steps": policy.steps,
-        "seed": settings.seed,
-        "scores": scores,
-        "lengths": [episode.length for episode in episodes],
-        "mean": mean,
-        "mean_interval": mean_interval(scores),
-        "human_normalized": human_normalized(policy.env.id, mean),
-        "capped_episodes": sum(episode.truncated for episode in episodes),
-        "distinct_episodes": len({episode.digest for episode in episodes}),
-        "non_finite_values": faults,
-        "protocol": evaluator.protocol.model_dump(mode="json") | {"epsilon": settings.epsilon},
-    }
+        episodes, result = scoring.play(network, settings.workers, on_step, actions)
     _print(episodes, result)
-    write_json(RunFolder(output).evaluation, result)
-    say(f"Wrote {RunFolder(output).evaluation}")
+    keep(kept, result)
+    say(f"Wrote {kept}")
+    if planner.overrides and not settings.output:
+        output = kept.parent  # what lies beside the policy is under the protocol of its training
+    else:
+        write_json(RunFolder(output).evaluation, result)
+        say(f"Wrote {RunFolder(output).evaluation}")
+    evaluator = scoring.evaluator(settings.workers)
     for index, taken in actions.items():  # films come last, so that a failure loses no score
         panel = network if settings.panel else None
         film = Film(evaluator, game_seed(settings.seed, index), taken, episodes[index], panel)
         _write_films(film, output / f"game-{index + 1}", settings)
     return result
-
-
-def mean_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    """Returns the mean's 95% percentile-bootstrap interval, or None for a single episode."""
-    if len(scores) < 2:
-        return None
-    rng, values = np.random.default_rng(0), np.array(scores)
-    means = [rng.choice(values, len(values)).mean() for _ in range(BOOTSTRAP_SAMPLES)]
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)
 
 
 def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:

@@ -105,6 +105,12 @@ def peek_archive(path: Path, kind: str, *keys: str) -> Any:
         return reduce(operator.getitem, keys, _plain_content(header, file))
 
 
+def stored_checksum(path: Path, kind: str) -> str:
+    """The checksum that an archive states. It reads no array, so it verifies nothing."""
+    with _opened(path, kind) as file:
+        return str(file.metadata()["dqn"].partition(" ")[0])
+
+
 def _plain_content(header: State, file: Any) -> Any:
     return header["content"] if "content" in header else json.loads(bytes(file.get_tensor(_JSON)))
 

@@ -1,11 +1,21 @@
 """The commands that read stored runs."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from dqn.settings.conditions import switched_on
-from dqn.settings.fields import Device, Episodes, Float, Fraction, Positive, Section, Seed, Workers
+from dqn.settings.fields import (
+    Device,
+    Episodes,
+    Float,
+    Fraction,
+    Int,
+    Positive,
+    Section,
+    Seed,
+    Workers,
+)
 from dqn.settings.keys import COMMAND, Condition
 
 DEVICES = "auto, cpu, cuda, cuda:N or mps. auto takes a GPU if there is one."
@@ -15,10 +25,32 @@ RUNS = "A folder with runs at any depth, or several as a,b."
 FILMING = Condition(lambda now: now.section.video or now.section.gif, "video and gif are off")
 
 
-class EvaluateSettings(Section):
-    """One evaluation of a stored policy."""
+def _single_keys(overrides: Any) -> Any:
+    if not isinstance(overrides, dict):
+        raise ValueError(
+            "the policy brings its own. Override single keys, as in "
+            "preprocessing.sticky_probability=0 or env.mode=1"
+        )
+    return overrides
 
-    checkpoint: Annotated[str | None, COMMAND(POLICY, elsewhere="model run policy")] = None
+
+Overrides = Annotated[dict[str, Any], BeforeValidator(_single_keys)]
+
+
+class EvaluateSettings(Section):
+    """One evaluation of a stored policy, or of each under a folder."""
+
+    checkpoint: Annotated[
+        str | None,
+        COMMAND(
+            "A policy file, a run folder, or a folder with runs at any depth.",
+            elsewhere="model run runs",
+        ),
+    ] = None
+    policy: Annotated[
+        Literal["latest", "best", "snapshots"],
+        COMMAND("Which of a run's policies: latest, best, or snapshots for a curve."),
+    ] = "latest"
     episodes: Annotated[
         Episodes,
         Field(ge=1),
@@ -29,6 +61,22 @@ class EvaluateSettings(Section):
     fire_on_life_start: Annotated[
         bool, COMMAND("Press FIRE for the policy. This is recorded with the score.")
     ] = False
+    preprocessing: Annotated[
+        Overrides,
+        COMMAND(
+            "Overrides of the policy's protocol, as in preprocessing.sticky_probability=0.",
+            elsewhere="sticky_probability noop_min_frames noop_max_frames max_episode_frames",
+        ),
+    ] = {}
+    env: Annotated[
+        Overrides,
+        COMMAND("Another variant of the game, as env.mode=N and env.difficulty=N."),
+    ] = {}
+    jobs: Annotated[
+        Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"],
+        COMMAND("How many policies are scored at once, or auto for one a core.", "processes"),
+    ] = "auto"
+    again: Annotated[bool, COMMAND("Under a folder, also play what is already scored.")] = False
     output: Annotated[
         str | None, COMMAND("The folder for the scores and films; null for the policy's folder.")
     ] = None

@@ -98,12 +98,20 @@ class RunnerSettings(Section):
         Episodes,
         FREE("The size of each evaluation; 0 for none.", "episodes", elsewhere="n_eval_episodes"),
     ] = 2
+    final_eval_episodes: Annotated[
+        Episodes | Literal["auto"],
+        FREE(
+            "The size of the closing evaluation; 0 for none. auto is 30, if eval_episodes is 1 to "
+            "29 and they take at most a fifth of the run's steps.",
+            "episodes",
+        ),
+    ] = "auto"
     eval_epsilon: Annotated[
         Fraction,
         FREE(
             "The chance of a random action in evaluations.",
             "probability",
-            EVALUATED,
+            Condition(lambda now: now.section.scores_final_policy, "eval_episodes is off"),
             elsewhere="epsilon_eval",
         ),
     ] = 0.001
@@ -120,6 +128,10 @@ class RunnerSettings(Section):
         FREE("The learner's share of the CPU, or auto. It changes rounding.", "threads"),
     ] = "auto"
     compile: Annotated[bool, FREE("Compile the update with torch.compile; meant for CUDA.")] = False
+
+    @property
+    def scores_final_policy(self) -> bool:
+        return bool(self.eval_episodes) or self.final_eval_episodes not in (0, "auto")
 
 
 class MetricsSettings(Section):

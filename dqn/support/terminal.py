@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import textwrap
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -128,6 +129,13 @@ def table(
         return room + cell if index in right else cell + room
 
     return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
+
+
+def wrapped(text: str, indent: int = 2) -> str:
+    """Folds prose to the terminal's width. A path stays whole, so that it can be pasted."""
+    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent=" " * indent)
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    return wrapper.fill(printable(text))
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,7 @@
 """The training loop. The order of its events is fixed, so workers and saves change no result."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Protocol
 
@@ -55,7 +56,7 @@ class Runner:
     progress: Progress = field(default_factory=Progress)
     witness: Witness | None = None  # until the first update
 
-    def run(self, supervisor: Supervisor) -> str:
+    def run(self, supervisor: Supervisor, after_last_save: Callable[[], None] | None = None) -> str:
         """Train until a budget runs out or a callback stops the run, and return which it was."""
         progress, budget = self.progress, self.settings.runner
         period = budget.iteration_steps
@@ -68,9 +69,12 @@ class Runner:
                 break
             self.step()
             supervisor.poll()
-        if progress.steps > progress.iteration_start:
+        if within_iteration := progress.steps > progress.iteration_start:
             # Saved first: a longer run has no evaluation here, so a resume must not have had one.
             supervisor.save()
+        if after_last_save:
+            after_last_save()
+        if within_iteration:
             self._end_iteration(supervisor)
         if stop := self.callbacks.requests.stop:
             return stop[0].removeprefix("runner.")

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from statistics import fmean
+from typing import NamedTuple
 
 from dqn.metrics import CollectorDispatcher, RunInfo, StatisticsInstance
 from dqn.runs.episode_log import EpisodeLog
@@ -12,6 +13,11 @@ from dqn.support.progress import Progress, Stopwatch
 from dqn.types import Episode, State
 
 RECENT_EPISODES = 20
+
+
+class Closing(NamedTuple):
+    score: float
+    episodes: int
 
 
 class Reporter:
@@ -28,6 +34,9 @@ class Reporter:
         self._watch = watch
         self.frequent_ticker = Ticker(settings.frequent_period_steps)
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._recent_lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
+        self._eval_length = 0.0
+        self.closing: Closing | None = None  # no checkpoint has it, as a resume goes past it
         self.eval_score: float | None = None
         self.eval_step: int | None = None
         self._guard_step = -1
@@ -37,6 +46,11 @@ class Reporter:
     @property
     def recent_score(self) -> float | None:
         return fmean(self._recent) if self._recent else None
+
+    @property
+    def episode_steps(self) -> float:
+        """The mean length of recent episodes, in training or in evaluation if those are longer."""
+        return max(fmean(self._recent_lengths or [0]), self._eval_length)
 
     @property
     def episodes_logged(self) -> int:
@@ -67,6 +81,7 @@ class Reporter:
             if totals := term_totals.get(episode.env):
                 self.write(step, {f"Reward/{name}": total for name, total in totals.items()})
             self._recent.append(episode.score)
+            self._recent_lengths.append(episode.length)
             self._episodes += 1
             self._score_sum += episode.score
 
@@ -85,6 +100,7 @@ class Reporter:
         if evaluated:
             self.eval_score = fmean(episode.score for episode in evaluated)
             self.eval_step = progress.steps
+            self._eval_length = fmean(episode.length for episode in evaluated)
             values |= {"Eval/NumEpisodes": len(evaluated), "Eval/AverageReturns": self.eval_score}
             self._log_episodes("eval", progress.steps, evaluated)
             self.write(progress.steps, {"Episode/EvalScore": self.eval_score})
@@ -125,6 +141,8 @@ class Reporter:
             "episodes": self._episode_log.state_dict(),
             "ticker": self.frequent_ticker.carried,
             "recent": list(self._recent),
+            "recent_lengths": list(self._recent_lengths),
+            "eval_length": self._eval_length,
             "eval_score": self.eval_score,
             "eval_step": self.eval_step,
             "guard_step": self._guard_step,
@@ -140,6 +158,8 @@ class Reporter:
         self.eval_step = state.get("eval_step", self._episode_log.evaluation_step)
         self.frequent_ticker.restore(state["ticker"])
         self._recent = deque(state["recent"], maxlen=RECENT_EPISODES)
+        self._recent_lengths = deque(state.get("recent_lengths", []), maxlen=RECENT_EPISODES)
+        self._eval_length = state.get("eval_length", 0.0)
         self.eval_score, self._guard_step = state["eval_score"], state["guard_step"]
         self._episodes, self._score_sum, self._seconds = state["iteration"]
 

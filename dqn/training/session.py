@@ -28,6 +28,7 @@ from dqn.training.banner import banner, speed_row
 from dqn.training.build import build_runner
 from dqn.training.cautions import why_no_update
 from dqn.training.checks import Plan, canonical, check_folder, log_cautions, make_plan
+from dqn.training.closing import evaluate_closing
 from dqn.training.estimate import measure_speed
 from dqn.training.loop import Runner
 from dqn.training.summary import Summary
@@ -163,7 +164,7 @@ def _run(supervisor: RunSupervisor) -> None:
     runner, summary, folder = supervisor.runner, supervisor.summary, supervisor.folder
     try:
         with supervisor.status_line:
-            stopped_by = runner.run(supervisor)
+            stopped_by = runner.run(supervisor, lambda: evaluate_closing(supervisor))
         runner.reporter.guard_counts(runner.progress.steps, runner.guards.counts)
         runner.end_callbacks("finished")
         summary.write("finished", stopped_by)
@@ -183,7 +184,9 @@ def _run(supervisor: RunSupervisor) -> None:
         reason = why_no_update(settings, steps) or "the replay never held agent.batch_size steps."
         logger.warning("Nothing was learned, as the run made no update: %s", reason)
     score = ""
-    if reporter.eval_step == steps:
+    if closing := reporter.closing:
+        score = f",\nwith an evaluation score of {closing.score:.1f} (episodes: {closing.episodes})"
+    elif reporter.eval_step == steps:
         score = f",\nwith an evaluation score of {reporter.eval_score:.1f}"
     elif reporter.eval_step:
         score = (

@@ -107,8 +107,7 @@ def test_what_checkpoint_may_name():
     assert results[0]["scores"] == results[1]["scores"] == results[2]["scores"]
     assert results[0]["human_normalized"] is None
     run(*brief, "seed=1")
-    with pytest.raises(DqnError, match=r"(?s)Choose one of:.*seed0.*seed1"):
-        score(checkpoint="outputs/one")
+    assert len(score(checkpoint="outputs/one", episodes=3, jobs=1)["kept"]) == 2
     with pytest.raises(DqnError, match="does not exist"):
         score(checkpoint="nowhere")
 
