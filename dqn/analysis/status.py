@@ -1,5 +1,6 @@
 """Prints the table of `dqn status`."""
 
+import platform
 from collections import Counter
 
 from dqn.runs.discovery import StoredRun, age_seconds, find_runs
@@ -23,7 +24,12 @@ ERROR_WIDTH = 40
 
 def print_status(settings: StatusSettings) -> None:
     root, runs = find_runs(settings.runs)
-    say(table(HEADINGS, map(_row, runs), right=range(2, 8)))
+    rows = [list(HEADINGS), *map(_row, runs)]
+    hosts = [str(run.summary.get("host", "-")) for run in runs]
+    if set(hosts) - {platform.node(), "-"}:
+        for row, host in zip(rows, ["Node", *hosts], strict=True):
+            row.insert(-1, host)
+    say(table(rows[0], rows[1:], right=range(2, 8)))
     counts = Counter(run.state for run in runs)
     say(f"\nIn {root}: {', '.join(f'{count} {state}' for state, count in sorted(counts.items()))}.")
     for run in runs:

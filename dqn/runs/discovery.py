@@ -11,13 +11,14 @@ from typing import Any
 
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.runs.folder import TIME_FORMAT, RunFolder, read_summary
+from dqn.runs.heartbeat import Heartbeat, last_heartbeat
 from dqn.runs.lock import LOCK_NAME, is_locked
 from dqn.runs.resume import read_settings
 from dqn.settings import Settings
 from dqn.settings.identity import Changes
 from dqn.support.files import user_path
 
-SILENT_SECONDS = 300  # a live run writes its summary every 30
+SILENT_SECONDS = 300  # for a run without a heartbeat, which writes its summary every 30
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,14 @@ def find_runs(given: str | Sequence[str] | None) -> tuple[Path, list[StoredRun]]
     return root, runs
 
 
+def read_state(folder: RunFolder) -> tuple[str, dict[str, Any]]:
+    """Returns whether the run is running, finished, interrupted or failed, and its summary."""
+    # These are read first, or a run that just finished would look dead.
+    locked, heartbeat = is_locked(folder.path), last_heartbeat(folder.path / LOCK_NAME)
+    summary = read_summary(folder.summary)
+    return _state(summary, locked, heartbeat), summary
+
+
 def age_seconds(stamp: object) -> float | None:
     try:
         return time.time() - calendar.timegm(time.strptime(str(stamp), TIME_FORMAT))
@@ -77,27 +86,31 @@ def _run_folders(path: Path, seen: set[Path]) -> Iterator[Path]:
 def _read(path: Path, name: str) -> StoredRun:
     folder = RunFolder(path)
     try:
-        locked = is_locked(path)  # read first, or a run that just finished would look dead
-        summary, stored = read_summary(folder.summary), read_settings(folder, verify=False)
+        state, summary = read_state(folder)
+        stored = read_settings(folder, verify=False)
     except (DqnError, OSError) as error:
         return StoredRun(folder, name, "unreadable", None, {}, explain(error))
-    if not summary and folder.summary.exists() and not locked:
+    if not summary and folder.summary.exists() and state != "running":
         damage = "summary.json is damaged. A resume writes it again."
         return StoredRun(folder, name, "unreadable", stored.trained, {}, damage)
-    state = _state(summary, locked)
     if state == "running":  # a resume writes config.yaml before it saves a checkpoint
         return StoredRun(folder, name, state, stored.configured, summary, None)
     error_text = summary.get("error") if state == "failed" else None
     return StoredRun(folder, name, state, stored.trained, summary, error_text, stored.edits)
 
 
-def _state(summary: dict[str, Any], locked: bool | None) -> str:
+def _state(summary: dict[str, Any], locked: bool | None, heartbeat: Heartbeat | None) -> str:
     recorded = str(summary.get("status", "running"))
+    # A shared file system may not show another machine's lock.
+    if heartbeat and (locked is None or not heartbeat.is_local):
+        locked = locked or heartbeat.is_recent
     if locked and recorded != "finished":
         return "running"
     if recorded != "running":
         return recorded
-    # A shared file system may not show another machine's lock.
+    if heartbeat and heartbeat.host == summary.get("host"):
+        return "interrupted"
+    # Earlier releases have no heartbeat.
     unknown = locked is None or summary.get("host", platform.node()) != platform.node()
     age = age_seconds(summary.get("written"))
     return "running" if unknown and age is not None and age < SILENT_SECONDS else "interrupted"

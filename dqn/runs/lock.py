@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dqn.errors import DqnError
+from dqn.runs.heartbeat import SILENT_SECONDS, beating, beats_again, last_heartbeat
 from dqn.support.files import refuse_symlink
 from dqn.support.locks import try_lock
+from dqn.support.terminal import printable
 
 # This is a bare flock, because `is_locked` needs a shared lock in a folder that it may only read.
 LOCK_NAME = ".lock"
@@ -21,24 +23,45 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def run_lock(folder: Path) -> Iterator[None]:
     """Holds the folder's lock, or raises `DqnError` if another process has it."""
-    with refuse_symlink(folder / LOCK_NAME).open("a") as file:
+    path = refuse_symlink(folder / LOCK_NAME)
+    with path.open("a") as file:
+        has_locks = True
         try:
             for _ in range(ATTEMPTS):
                 if try_lock(file):
                     break
                 time.sleep(PAUSE_SECONDS)
             else:
-                raise DqnError(
-                    f"Another process is running in {folder}. Wait for it, stop it, or choose "
-                    "another name or run_dir."
-                )
+                raise _in_use(folder)
         except OSError as error:
+            has_locks = False
             logger.warning(
-                "This file system has no locks (%s): nothing keeps a second process out of %s.",
+                "This file system has no locks (%s): two processes that start together could both "
+                "enter %s.",
                 error.strerror,
                 folder,
             )
-        yield
+        last = last_heartbeat(path)
+        if last and last.is_recent and not (has_locks and last.is_local):
+            logger.info(
+                "This run was alive on %s a moment ago. Waiting up to %.0f seconds, to be sure "
+                "that it has ended.",
+                printable(last.host),
+                SILENT_SECONDS,
+            )
+            if beats_again(path, last):
+                raise _in_use(folder)
+        with beating(file.fileno()):
+            yield
+
+
+def _in_use(folder: Path) -> DqnError:
+    last = last_heartbeat(folder / LOCK_NAME)
+    where = f", on {printable(last.host)}" if last and not last.is_local else ""
+    return DqnError(
+        f"Another process is running in {folder}{where}. Wait for it, stop it, or choose another "
+        "name or run_dir."
+    )
 
 
 def is_locked(folder: Path) -> bool | None:

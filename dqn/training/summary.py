@@ -31,6 +31,7 @@ class Summary:
         self.saved_step: int | None = None
         self._invocation: dict[str, Any] = {
             "started": timestamp(),
+            "host": platform.node(),
             "commit": source_commit(),
             "packages": package_versions(),
             "hardware": _hardware(resources),
