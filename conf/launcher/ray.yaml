@@ -11,5 +11,5 @@ hydra:
         object_store_memory: null # Hydra's own value is refused by a running cluster
       remote:
         num_cpus: 1 # for each job
-        num_gpus: 0 # may be a fraction
+        num_gpus: null # for each job, and may be a fraction; null for 1 if device=cuda
         max_retries: 10 # after a lost worker or node; the job resumes from its checkpoint

@@ -8,7 +8,7 @@ hydra:
     name: dqn
     partition: null
     cpus_per_task: 2
-    gpus_per_node: null
+    gpus_per_node: null # null for 1 if device=cuda, unless gres or the like asks for GPUs
     mem_gb: 8
     timeout_min: 240
     max_num_timeout: 1000 # requeues after a timeout

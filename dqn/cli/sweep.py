@@ -24,6 +24,7 @@ from dqn.support.signals import SAVING, Interrupted, Signals
 from dqn.support.terminal import command, messages_to, say
 from dqn.sweeps.board import Board, Outcome
 from dqn.sweeps.engine import Engine
+from dqn.sweeps.gpus import GPU_KEYS, gpu_overrides
 from dqn.sweeps.job import Sweep
 
 register()  # a launcher's worker imports this module, and then composes its job's config
@@ -48,13 +49,15 @@ def run_sweep(flags: Sequence[str], overrides: Sequence[str], source: Source) ->
     together = grid.sweeper.get("n_jobs", grid.trials) if grid.trials else len(grid.jobs)
     engine = Engine.of(grid.launcher, together)
     _check(grid, engine)
+    with messages_to():
+        gpus = gpu_overrides(grid.jobs, engine, grid.launcher)
     if first.dry_run:
         return
 
-    added, name, has_scores = [], first.name, False
+    added, name, has_scores = [*gpus], first.name, False
     with ExitStack() as cleanup:
         if engine.kind == "ray":
-            _connect_to_ray(grid, cleanup)
+            _connect_to_ray(grid, cleanup, needs_gpu=bool(gpus))
         if (first.run_dir or first.resume) and engine.is_local:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         else:
@@ -118,7 +121,7 @@ def _check(grid: Grid, engine: Engine) -> None:
         check_jobs(grid.jobs, engine, grid.trials or 1)
 
 
-def _connect_to_ray(grid: Grid, cleanup: ExitStack) -> None:
+def _connect_to_ray(grid: Grid, cleanup: ExitStack, needs_gpu: bool) -> None:
     """Connects before our signal handlers are set, because Ray replaces SIGTERM's as it starts."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # Ray would merge the jobs' similar lines
@@ -129,6 +132,11 @@ def _connect_to_ray(grid: Grid, cleanup: ExitStack) -> None:
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise DqnError(f"Cannot reach Ray: {error} Check hydra.launcher.ray.init.") from error
     cleanup.callback(ray.shutdown)
+    if needs_gpu and not ray.cluster_resources().get("GPU"):  # the jobs would wait for ever
+        raise ConfigError(
+            "device=cuda, but the Ray cluster has no GPU. Use device=cpu. If the cluster adds GPU "
+            f"nodes on demand, add hydra.launcher.{GPU_KEYS['ray']}=1, and the jobs wait for them."
+        )
 
 
 def _launch(grid: Grid, engine: Engine, folder: Path, arguments: list[str]) -> list[Outcome]:
