@@ -17,7 +17,7 @@ test: lint
 VERSIONS := test-lowest test-python3.12 test-python3.13
 .PHONY: $(VERSIONS)
 
-test-slow: setup .venv/.ray
+test-slow: setup .venv/.ray .venv/.browser
 	@failed=; $(BIN)/pytest -q -n 2 -m slow || failed=" slow-tests"; \
 	for target in $(VERSIONS); do $(MAKE) $$target || failed="$$failed $$target"; done; \
 	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
@@ -82,6 +82,6 @@ $(BIN)/uv: constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-.venv/.dev .venv/.docs .venv/.ray .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.dev .venv/.docs .venv/.ray .venv/.browser .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	touch $@ .venv/.train

@@ -68,6 +68,7 @@ nav:
   - Look at results:
       - metrics.md
       - evaluation.md
+      - watching.md
       - reports.md
       - inspecting.md
       - export.md

@@ -13,6 +13,7 @@ from dqn.support.signals import Interrupted
 COMMANDS = {
     "train": "train an agent, or resume a run",
     "evaluate": "score a run folder or a policy file",
+    "play": "watch a policy play in a browser, or play yourself",
     "status": "show how each run in a folder stands",
     "report": "turn runs into figures, tables and one page",
     "inspect": "show and check what the agent sees",

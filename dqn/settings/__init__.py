@@ -16,6 +16,7 @@ from dqn.settings.commands import (
     EvaluateSettings,
     ExportSettings,
     InspectSettings,
+    PlaySettings,
     ReportSettings,
     StatusSettings,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "MetricsSettings",
     "NetworkSettings",
     "OptimizerSettings",
+    "PlaySettings",
     "Preprocessing",
     "ReportSettings",
     "RewardSettings",

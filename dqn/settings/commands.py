@@ -22,6 +22,7 @@ DEVICES = "auto, cpu, cuda, cuda:N or mps. auto takes a GPU if there is one."
 TRUST = "Let a stored run import the code of yours that it names."
 POLICY = "A run folder, for its latest policy, or a policy file."
 RUNS = "A folder with runs at any depth, or several as a,b."
+Speed = Annotated[Float, Field(ge=0.01, le=100)]
 FILMING = Condition(lambda now: now.section.video or now.section.gif, "video and gif are off")
 
 
@@ -98,6 +99,25 @@ class EvaluateSettings(Section):
     ] = 20.0
 
 
+class PlaySettings(Section):
+    """A policy that plays live in a browser."""
+
+    checkpoint: Annotated[str | None, COMMAND(POLICY, elsewhere="model run policy")] = None
+    port: Annotated[
+        Int,
+        Field(ge=0, le=65535),
+        COMMAND("The page's, on loopback; 0 for any free one.", "number"),
+    ] = 8765
+    follow: Annotated[bool, COMMAND("Take the newest weights of a run that is training.")] = True
+    paused: Annotated[bool, COMMAND("Wait at the first step.")] = False
+    speed: Annotated[Speed, COMMAND("The pace, where 1 is the game's own.", "factor")] = 1.0
+    seed: Annotated[Seed, COMMAND("The episodes are dqn evaluate's with this seed.", "number")] = 0
+    epsilon: Annotated[Fraction, COMMAND("The chance of a random action.", "probability")] = 0.001
+    fire_on_life_start: Annotated[bool, COMMAND("Press FIRE for the policy.")] = False
+    device: Annotated[Device, COMMAND(DEVICES)] = "cpu"
+    trust: Annotated[bool, COMMAND(TRUST)] = False
+
+
 class StatusSettings(Section):
     runs: Annotated[str | tuple[str, ...] | None, COMMAND(RUNS)] = "outputs"
 
@@ -137,6 +157,7 @@ class ExportSettings(Section):
 
 COMMAND_SCHEMAS: dict[str, type[Section]] = {
     "evaluate": EvaluateSettings,
+    "play": PlaySettings,
     "status": StatusSettings,
     "report": ReportSettings,
     "inspect": InspectSettings,

@@ -13,6 +13,7 @@ from dqn.networks.cpu.onednn import uses_onednn
 from dqn.runs.checkpoint import Checkpoint, CheckpointStore
 from dqn.runs.fingerprints import code_fingerprints
 from dqn.runs.folder import RunFolder, storable, timestamp
+from dqn.runs.live_policy import LiveRequests
 from dqn.runs.policy import Policy
 from dqn.settings.identity import Changes, decides_learning, describe
 from dqn.support.signals import Signals
@@ -39,11 +40,13 @@ class RunSupervisor:
     started: float  # on the monotonic clock
     needs_save: bool = False  # whether `restore` changed what the checkpoint holds
     _code: dict[str, str] = field(init=False)
+    _live: LiveRequests = field(init=False)
     _saved: float = field(default_factory=time.monotonic)
     _summarised: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         self._code = code_fingerprints(self.runner.settings)  # as it was imported, not as saved
+        self._live = LiveRequests(self.folder.path, self._save_policy)
 
     def out_of_time(self) -> bool:
         return self._seconds_allowed() <= 0
@@ -60,6 +63,7 @@ class RunSupervisor:
             self.signals.pass_on(requests)
         if stopping:
             self.signals.raise_if_stopped()
+        self._live.answer(now)
         if now - self._summarised >= SUMMARY_SECONDS:
             self._write_summary()
         if self.status_line.due:
@@ -76,6 +80,7 @@ class RunSupervisor:
         self.store.save(state, runner.replay.journals())
         self.summary.saved_step, self.summary.saved = runner.progress.steps, timestamp()
         self._save_policy(self.folder.latest_policy)
+        self._live.clear()
         self._write_summary()
         runner.watch.lap("saving")
         self._saved = time.monotonic()
@@ -127,6 +132,7 @@ class RunSupervisor:
         self.summary.restarted(changes)
         self._read_best()
         self._save_policy(self.folder.latest_policy)
+        self._live.clear()
         if not self.needs_save:
             self._write_summary()
 

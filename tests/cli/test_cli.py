@@ -47,7 +47,10 @@ def test_train_then_paste_the_printed_command_elsewhere():
     "command",
     [
         *("evaluate", "inspect"),
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("export", "report", "status")),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("export", "play", "report", "status")
+        ),
     ],
 )
 def test_a_commands_help_lists_its_keys(command, capsys):

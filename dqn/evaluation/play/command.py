@@ -1,0 +1,69 @@
+"""Opens the policy, prints the page's address, and plays until it is stopped."""
+
+import platform
+import queue
+from contextlib import closing, suppress
+
+from dqn.envs.protocol import describe_protocol
+from dqn.errors import ConfigError
+from dqn.evaluation.evaluator import Evaluator
+from dqn.evaluation.play.follower import Follower
+from dqn.evaluation.play.server import HOST, PageServer, serving
+from dqn.evaluation.play.session import Session
+from dqn.runs.policy import find_policy, open_policy
+from dqn.settings import PlaySettings
+from dqn.support.devices import choose_device, torch_threads
+from dqn.support.files import user_path
+from dqn.support.terminal import say
+
+IDLE_SECONDS = 0.1
+
+
+def play(settings: PlaySettings) -> None:
+    if settings.checkpoint is None:
+        raise ConfigError("Say what to play: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
+    path = find_policy(settings.checkpoint, "checkpoint")
+    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
+    if settings.fire_on_life_start and not policy.env.is_atari:
+        say("Warning: fire_on_life_start has no effect, because this env is not an Atari game.")
+    evaluator = Evaluator(
+        policy.env, policy.preprocessing, policy.spec, settings.epsilon, settings.fire_on_life_start
+    )
+    network, whole_run = policy.build().to(device), user_path(settings.checkpoint).is_dir()
+    follower = Follower(path, policy, network, whole_run)
+    rules = f"{describe_protocol(policy.env, evaluator.protocol)}, epsilon {settings.epsilon:g}"
+    about = {"game": policy.env.id, "source": str(path.parent if whole_run else path)}
+    with (
+        torch_threads(1),  # leaves the cores to a run that is training
+        serving(settings.port) as server,
+        closing(Session(evaluator, network, follower, settings)) as session,
+        suppress(KeyboardInterrupt),  # which is how this command is meant to end
+    ):
+        say(f"Policy   {path} ({policy.env.id}, step {policy.steps:,})\nProtocol {rules}")
+        if session.no_picture:
+            say(f"Warning: {session.no_picture}")
+        port = server.server_port
+        say(
+            f"\nOpen     {server.url}\n\nFrom another machine, first run this there:\n"
+            f"  ssh -N -L {port}:{HOST}:{port} {platform.node()}\nCtrl-C stops."
+        )
+        keep_playing(session, server, about | {"protocol": rules})
+
+
+def keep_playing(session: Session, server: PageServer, about: dict[str, str]) -> None:
+    """The game stays in the main thread, as some envs can draw in no other."""
+    changed = True
+    while True:
+        if changed:
+            server.publish(session.view() | about)
+        wait = session.seconds_to_wait if server.is_watched else None
+        try:
+            request = server.requests.get(timeout=min(IDLE_SECONDS, 1 if wait is None else wait))
+        except queue.Empty:
+            if changed := wait is not None and wait <= IDLE_SECONDS:
+                session.advance()
+        else:
+            session.obey(request)
+            changed = True
+        if server.is_watched:
+            changed |= session.follow_run()

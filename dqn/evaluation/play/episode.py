@@ -1,0 +1,71 @@
+"""One episode that is played a step at a time, with the screens that each step shows."""
+
+import numpy as np
+
+from dqn.envs import VectorEnv, make_game
+from dqn.errors import ConfigError, EnvError, explain
+from dqn.evaluation.evaluator import Evaluator
+from dqn.schedules import Stream, derive_seed
+from dqn.types import Array
+
+
+class LiveEpisode:
+    """Played by the agent alone, this is the episode that `Evaluator` plays from the same seed."""
+
+    def __init__(self, evaluator: Evaluator, seed: int, render: bool) -> None:
+        env, self._spec = evaluator.env, evaluator.spec
+        if render and not self._spec.is_image:
+            env = env.model_copy(update={"kwargs": env.kwargs | {"render_mode": "rgb_array"}})
+        self._game = game = make_game(env, evaluator.protocol, seed)
+        self._envs = VectorEnv(lambda _: game, self._spec, [seed])
+        self._epsilon, self._pooled = evaluator.epsilon, env.is_atari
+        self._rng = np.random.default_rng(derive_seed(seed, Stream.EXPLORATION))
+        self.steps, self.score, self.ended = 0, 0.0, False
+        self.step_seconds = 1 / game.frames_per_second
+        if env.is_atari:
+            self.step_seconds *= evaluator.protocol.frame_skip
+        try:
+            self._envs.reset()
+            self.screens = [self._picture()] if render else []
+        except BaseException:
+            self.close()
+            raise
+        self._last_frame = self.screens[-1:]
+        game.footage = [] if render else None
+        self.observation = self._envs.observations[0]
+        self.random_action = self._explore()
+
+    def step(self, action: int) -> float:
+        """Returns the reward."""
+        step = self._envs.step(np.array([action]))
+        self.steps, self.score = self.steps + 1, self.score + float(step.rewards[0])
+        if frames := self._game.footage:
+            self.screens = list(frames)
+            if self._pooled:  # many games draw a sprite only in every other frame
+                self.screens = list(map(np.maximum, frames, self._last_frame + frames))
+            self._last_frame = frames[-1:]
+            frames.clear()
+        self.ended = bool(step.restarted[0])
+        if step.episodes:
+            self.score = step.episodes[0].score  # this counts what was scored during the reset
+        if not self.ended:
+            self.observation, self.random_action = self._envs.observations[0], self._explore()
+        return float(step.rewards[0])
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _explore(self) -> int | None:
+        explores = self._rng.random() < self._epsilon
+        return int(self._rng.integers(self._spec.num_actions)) if explores else None
+
+    def _picture(self) -> Array:
+        try:
+            picture = self._game.picture()
+        except (ConfigError, EnvError):
+            raise
+        except Exception as error:
+            raise EnvError(explain(error)) from error
+        if picture.dtype != np.uint8:
+            raise EnvError("Its render() gives no picture.")
+        return picture

@@ -1,0 +1,39 @@
+"""Turns the keys that are held into an action."""
+
+from collections.abc import Collection, Sequence
+
+JOYSTICK = {"UP": "↑", "DOWN": "↓", "LEFT": "←", "RIGHT": "→", "FIRE": "Space"}
+DIGITS = 10
+
+
+class Keyboard:
+    """Atari's actions are named after the joystick. Those of other envs get the digits."""
+
+    def __init__(self, action_names: Sequence[str], is_atari: bool) -> None:
+        # Each action has some chords, and a chord is the keys that are held together.
+        self._chords: list[list[tuple[str, ...]]]
+        if is_atari:
+            self._chords = [
+                [tuple(key for word, key in JOYSTICK.items() if word in name)]
+                for name in action_names
+            ]
+            return
+        self._chords = [[(str(at),)] * (at < DIGITS) for at in range(len(action_names))]
+        if len(action_names) in (2, 3):  # as in CartPole and MountainCar, the first goes left
+            arrows = "←→" if len(action_names) == 2 else "←↓→"
+            for chords, arrow in zip(self._chords, arrows, strict=True):
+                chords.append((arrow,))
+
+    @property
+    def labels(self) -> list[str]:
+        return [" or ".join(map(" ".join, chords)) for chords in self._chords]
+
+    def action(self, held: Collection[str]) -> int | None:
+        """Returns the action that uses most of the keys. NOOP needs none, but few envs have it."""
+        fitting = [
+            (len(chord), action)
+            for action, chords in enumerate(self._chords)
+            for chord in chords
+            if all(key in held for key in chord)
+        ]
+        return max(fitting)[1] if fitting else None
