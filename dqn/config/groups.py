@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
-from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -70,6 +70,8 @@ def _register(restore: ExitStack) -> None:
     store = ConfigStore.instance()
     games = store.repo.get("env", {}) | _stored_nodes()["env"]
     replace(store, "repo", store.repo | _stored_nodes() | {"env": games})
+    # Each composition would copy the whole store, though it gets a copy of any node that it loads.
+    replace(CachingConfigRepository, "__init__", _share_store)
     replace(ConfigSource, "_get_header_dict", staticmethod(_read_header))
     replace(ConfigRepository, "load_config", _load_file)
     for name, resolver in RESOLVERS.items():
@@ -91,6 +93,11 @@ def _stored_nodes() -> dict[str, Any]:
 def _read_header(config_text: str) -> dict[str, str | None]:
     """Hydra would miss `# @package _global_` after a comment, a `---` or a byte-order mark."""
     return _HYDRAS_READ_HEADER("\n".join(PACKAGE_LINE.findall(config_text)))
+
+
+def _share_store(caching: CachingConfigRepository, repository: ConfigRepository) -> None:
+    store = ConfigStore.instance()
+    caching.delegate, caching.cache = copy.deepcopy(repository, {id(store): store}), {}
 
 
 def _load_file(repository: ConfigRepository, config_path: str) -> ConfigResult | None:

@@ -243,7 +243,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.plugins.config_source import ConfigSource
-from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
 from omegaconf import OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
@@ -254,6 +254,7 @@ def state():
         dict(BaseContainer._resolvers),
         dict(vars(ConfigSource)),
         ConfigRepository.load_config,
+        CachingConfigRepository.__init__,
         str(hydra.version.getbase()),
         JobRuntime().get("name"),
     ]
@@ -265,7 +266,7 @@ with hydra.initialize(version_base="1.2", job_name="mine"):
     before = state()
     from dqn.config.load import load_settings
     assert load_settings(["env=breakout"]).env.id == "breakout"
-    assert [old == new for old, new in zip(before, state())] == [True] * 7
+    assert [old == new for old, new in zip(before, state())] == [True] * 8
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
