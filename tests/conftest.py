@@ -1,5 +1,22 @@
+import gc
+import os
+
+import hydra_cache
 import pytest
 import torch
+
+
+def pytest_configure():
+    hydra_cache.install()
+    gc.set_threshold(20_000)
+    os.fsync = lambda descriptor: None  # no test cuts the power, and new processes still sync
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """A garbage collection need not walk all that has been imported so far."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,57 @@
+"""Remembers what Hydra makes of the packaged configs, which the tests compose a thousand times.
+
+A search path that has a folder of the test's own is read afresh, as is all in a new process.
+"""
+
+import pickle
+
+from hydra._internal import defaults_list
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from dqn.config.groups import CONF_DIR
+
+
+def install():
+    _remember(OverridesParser, "parse_rule", _override_key)
+    _remember(CachingConfigRepository, "load_config", _file_key)
+    _remember(defaults_list, "_create_interpolation_map", _choices_key)
+    _remember(ConfigLoaderImpl, "_compose_config_from_defaults_list", _merge_key)
+
+
+def _remember(owner, name, key_of):
+    """Hydra edits what it is given, so each caller gets a copy. A key of None is never kept."""
+    method, pickles = getattr(owner, name), {}
+
+    def remembering(*arguments, **options):
+        key = key_of(*arguments, **options)
+        if key in pickles:
+            return pickle.loads(pickles[key])
+        result = method(*arguments, **options)
+        if key is not None and result is not None:
+            pickles[key] = pickle.dumps(result)
+        return result
+
+    setattr(owner, name, remembering)
+
+
+def _override_key(parser, text, rule_name):
+    return None if "shuffle(" in text else (text, rule_name)
+
+
+def _file_key(repository, config_path):
+    return config_path if _is_packaged(repository) else None
+
+
+def _choices_key(overrides, defaults, self_added):
+    return pickle.dumps((overrides.known_choices, defaults, self_added))
+
+
+def _merge_key(loader, defaults, repo):
+    return tuple((one.config_path, one.package) for one in defaults) if _is_packaged(repo) else None
+
+
+def _is_packaged(repository):
+    folders = [source.path for source in repository.get_sources() if source.scheme() == "file"]
+    return folders == [str(CONF_DIR)]
