@@ -1,6 +1,6 @@
 """Print the steps a second of Stable-Baselines3 on the work of `env=breakout agent=dqn`.
 
-`throughput.py` runs this. It does not import `dqn`, which would tune its threads for it.
+`throughput.py` and `gpu.py` run this. It does not import `dqn`, which would tune its threads.
 """
 
 import sys
@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 STEPS_PER_UPDATE = 4
 
 
-def main(envs, threads, subprocesses, warmup, steps, epsilon):
+def main(envs, threads, subprocesses, warmup, steps, epsilon, device):
     torch.set_num_threads(threads)
     vector_env = make_atari_env(
         "ale_py:ALE/Breakout-v5",
@@ -37,11 +37,11 @@ def main(envs, threads, subprocesses, warmup, steps, epsilon):
         exploration_initial_eps=epsilon,
         exploration_final_eps=epsilon,
         seed=0,
-        device="cpu",
+        device=device,
     )
     model.learn(warmup + 80)
     first, updates, began = model.num_timesteps, model._n_updates, time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
+    model.learn(steps, reset_num_timesteps=False)  # it reads each update's loss, so none is left
     seconds, done = time.perf_counter() - began, model.num_timesteps - first
     assert model._n_updates - updates == done // STEPS_PER_UPDATE
     vector_env.close()
@@ -49,4 +49,4 @@ def main(envs, threads, subprocesses, warmup, steps, epsilon):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:-1]), float(sys.argv[-1]))
+    main(*map(int, sys.argv[1:6]), float(sys.argv[6]), [*sys.argv, "cpu"][7])

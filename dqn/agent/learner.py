@@ -70,6 +70,9 @@ class Learner:
         """Chooses the actions for the envs' current observations."""
         return self._agent.act(observations, epsilon)
 
+    def expect_changes(self) -> None:
+        """Called when a callback has had the chance to change the agent."""
+
     def is_ready(self, new_steps: int) -> bool:
         """Returns whether `learn` has enough data to make an update."""
         return self._replay.size >= self._agent.settings.batch_size
@@ -131,8 +134,12 @@ class Learner:
             self._unreviewed.append((steps, drawn.batch, result))
         self._watch.lap("learning")
 
+    @property
+    def _unread(self) -> int:
+        return len(self._unreviewed)
+
     def _review_if_due(self) -> None:
-        if len(self._unreviewed) >= self._review_updates:
+        if self._unread >= self._review_updates:
             self.review()
             self._watch.lap("learning")
 

@@ -1,12 +1,13 @@
 """Moves a batch to the learner's device."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dqn.support.devices import staged
-from dqn.types import Array, Batch
+from dqn.support.devices import upload
+from dqn.types import Batch
 
 
 class DeviceBatch(NamedTuple):
@@ -37,23 +38,24 @@ class SequenceBatch(DeviceBatch):
 
 
 def to_device(batch: Batch, device: torch.device) -> DeviceBatch:
-    """Returns without waiting for a CUDA device, and without a copy on a CPU."""
-
     arrays = (batch.states, batch.actions, batch.rewards, batch.next_states, batch.discounts)
-    weights = None if batch.weights is None else _move(batch.weights, device)
-    fields = [*(_move(array, device) for array in arrays), weights]
+    weights = None if batch.weights is None else upload(batch.weights, device)
+    fields = [*(upload(array, device) for array in arrays), weights]
     if batch.sequence_mask is None:
         return DeviceBatch._make(fields)
-    moved = SequenceBatch._make(fields)
     steps = (getattr(batch, f"sequence_{name}") for name in Sequences._fields)
-    moved.sequences = Sequences._make(_move(array, device) for array in steps)
-    return moved
+    return with_sequences(fields, [upload(array, device) for array in steps])
+
+
+def with_sequences(fields: Sequence[Tensor | None], sequences: Sequence[Tensor]) -> DeviceBatch:
+    """Joins the fields of a `DeviceBatch` and those of its `Sequences`, if it has any."""
+    if not sequences:
+        return DeviceBatch._make(fields)
+    batch = SequenceBatch._make(fields)
+    batch.sequences = Sequences._make(sequences)
+    return batch
 
 
 def as_device_scalar(value: float | Tensor, device: torch.device) -> Tensor:
     """A number is written by a kernel, because copying it from the host would wait."""
     return value if isinstance(value, Tensor) else torch.full((), float(value), device=device)
-
-
-def _move(array: Array, device: torch.device) -> Tensor:
-    return staged(array, device).to(device, non_blocking=device.type == "cuda")

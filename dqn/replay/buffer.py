@@ -18,6 +18,11 @@ def _history(num_envs: int, n_step: int, spec: EnvSpec) -> int:
     return 2 * num_envs * (n_step + spec.stack + 2)
 
 
+def frame_room(capacity: int, num_envs: int, n_step: int, spec: EnvSpec) -> int:
+    """The frames that a full replay holds, if its episodes last 20 steps or more."""
+    return capacity * 21 // 20 + 2 * _history(num_envs, n_step, spec)
+
+
 class Span(NamedTuple):
     """Some steps in a row of one episode, for each transition of a batch."""
 
@@ -58,9 +63,9 @@ class ReplayBuffer:
         self._clip_rewards = clip_rewards
         self._life_loss_terminal = life_loss_terminal
         self._history = _history(num_envs, n_step, spec)
-        self.frames = FrameStore(spec, capacity * 21 // 20 + 2 * self._history, compress)
+        self.frames = FrameStore(spec, frame_room(capacity, num_envs, n_step, spec), compress)
         self.windows = Log(WINDOW_COLUMNS, capacity + num_envs * n_step)
-        self._links = Links(self.frames, self.windows)
+        self.links = Links(self.frames, self.windows)
         self._latest = np.full(num_envs, NO_FRAME)  # each env's newest frame
         self._open = np.zeros(num_envs, np.int64)  # each env's steps that have no slot yet
 
@@ -74,7 +79,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        return self.frames.nbytes + self.windows.nbytes + self.sampler.nbytes + self._links.nbytes
+        return self.frames.nbytes + self.windows.nbytes + self.sampler.nbytes + self.links.nbytes
 
     @property
     def unfinished(self) -> Array:
@@ -166,11 +171,11 @@ class ReplayBuffer:
             length -= long
         short = (length < n_step) & ~(terminated | truncated)
         while short.any():
-            following = self._links[frame]["next"]
+            following = self.links[frame]["next"]
             short &= following != NO_FRAME
             frame = np.where(short, following, frame)
             length += short
-            ends = self._links[frame]
+            ends = self.links[frame]
             terminated |= short & ends["terminated"]
             truncated |= short & ends["truncated"]
             short &= (length < n_step) & ~(terminated | truncated)
@@ -181,16 +186,16 @@ class ReplayBuffer:
         frames = np.empty((len(frame), count), np.int64)
         mask, going = np.empty(frames.shape, bool), np.ones(len(frame), bool)
         for ahead in range(count):
-            following = self._links[frame]["next"]
+            following = self.links[frame]["next"]
             mask[:, ahead] = going = going & (following != NO_FRAME)
             frames[:, ahead] = frame = np.where(going, following, frame)
-            going = going & ~self._links[frame]["terminated"]  # a lost life has a next frame
+            going = going & ~self.links[frame]["terminated"]  # a lost life has a next frame
         steps, states = self.frames.steps[frames], self.frames.observations(frames.ravel())
         return {
             "sequence_actions": np.where(mask, steps["action"], 0).astype(np.int64),
             "sequence_rewards": np.where(mask, self.rewards_of(steps), 0).astype(np.float32),
             "sequence_states": states.reshape(*frames.shape, *states.shape[1:]),
-            "sequence_terminated": mask & self._links[frames]["terminated"],
+            "sequence_terminated": mask & self.links[frames]["terminated"],
             "sequence_mask": mask,
         }
 

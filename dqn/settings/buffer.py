@@ -1,6 +1,6 @@
 """The buffer that an agent learns from."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -41,6 +41,13 @@ class BufferSettings(Section):
         ),
     ] = 1_000_000
     compress: Annotated[bool, FREE("Compress the stored frames, without loss.")] = True
+    storage: Annotated[
+        Literal["auto", "host", "device"],
+        FREE(
+            "Where batches are assembled: host, device, or auto for a CUDA device that has room "
+            "for the frames."
+        ),
+    ] = "auto"
     prefetch: Annotated[
         bool, LEARNING("Draw each batch one update ahead, while a GPU is busy.")
     ] = False

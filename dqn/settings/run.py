@@ -49,6 +49,9 @@ IN_TENSORBOARD = Condition(
 RUN_EVALUATES = Condition(
     lambda now: now.settings.runner.eval_episodes, "runner.eval_episodes is 0"
 )
+MAY_BE_CUDA = Condition(
+    lambda now: now.settings.device not in ("cpu", "mps"), "device is not a CUDA device"
+)
 LENIENT = Condition(lambda now: not now.section.strict, "guards.strict stops at the first event")
 
 
@@ -128,6 +131,19 @@ class RunnerSettings(Section):
         FREE("The learner's share of the CPU, or auto. It changes rounding.", "threads"),
     ] = "auto"
     compile: Annotated[bool, FREE("Compile the update with torch.compile; meant for CUDA.")] = False
+    graphs: Annotated[
+        bool | Literal["auto"],
+        FREE("Record updates and acting once, and replay them as graphs; auto does so on CUDA."),
+    ] = "auto"
+    tf32: Annotated[
+        bool | Literal["convolutions"],
+        FREE(
+            "Let CUDA round the factors of products to 10 bits: true, false, or convolutions for "
+            "those alone.",
+            "",
+            MAY_BE_CUDA,
+        ),
+    ] = "convolutions"
 
     @property
     def scores_final_policy(self) -> bool:

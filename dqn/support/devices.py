@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -10,6 +11,7 @@ from dqn.support.hardware import current_share
 from dqn.types import Array
 
 CPU = torch.device("cpu")
+_tensors_only = ContextVar("tensors_only", default=False)
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,6 +41,32 @@ def staged(array: Array, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory() if device.type == "cuda" else tensor
 
 
+def upload(array: Array, device: torch.device) -> torch.Tensor:
+    """Returns without waiting for a CUDA device, and without a copy on a CPU."""
+    return staged(array, device).to(device, non_blocking=device.type == "cuda")
+
+
+@contextmanager
+def tensor_operations_only() -> Iterator[None]:
+    """Turns off the CPU's shortcuts, whose NumPy code a graph would not record."""
+    token = _tensors_only.set(True)
+    try:
+        yield
+    finally:
+        _tensors_only.reset(token)
+
+
+def allows_shortcuts() -> bool:
+    return not (torch.compiler.is_compiling() or _tensors_only.get())
+
+
+def generator_of(device: torch.device) -> torch.Generator:
+    if device.type != "cuda":
+        return torch.default_generator
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.cuda.default_generators[index]
+
+
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
     """Seeds torch's random numbers on `device`, and afterwards restores the caller's stream."""
@@ -50,11 +78,7 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
         finally:
             torch.mps.set_rng_state(before)
         return
-    if device.type == "cuda":
-        index = torch.cuda.current_device() if device.index is None else device.index
-        generator = torch.cuda.default_generators[index]
-    else:
-        generator = torch.default_generator
+    generator = generator_of(device)
     before = generator.get_state()
     generator.manual_seed(seed)
     try:
@@ -71,3 +95,24 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def computing_on(device: torch.device, tf32: bool | str) -> Iterator[None]:
+    """Makes a CUDA `device` the current one, as graphs need, and applies `runner.tf32`."""
+    if device.type != "cuda":
+        yield
+        return
+    convolutions, products = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = convolutions.allow_tf32, products.allow_tf32
+    convolutions.allow_tf32, products.allow_tf32 = bool(tf32), tf32 is True
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        convolutions.allow_tf32, products.allow_tf32 = before
+
+
+def ran_out_of_gpu_memory(error: BaseException) -> bool:
+    """It may have happened in a user's part, whose failures are wrapped to name that part."""
+    return any(isinstance(cause, torch.OutOfMemoryError) for cause in (error, error.__cause__))

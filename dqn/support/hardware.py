@@ -23,6 +23,7 @@ class Share(NamedTuple):
 
     cores: int | None = None
     slot: int | None = None  # differs between jobs that run at the same time, counting from 0
+    jobs: int = 1  # how many run at the same time
 
 
 _share: ContextVar[Share | None] = ContextVar("share", default=None)

@@ -47,7 +47,7 @@ def check_jobs(given: Sequence[Settings], engine: Engine, repeats: int = 1) -> N
     """Checks the jobs. A search passes one job for all its trials, and `repeats` as their count."""
     jobs = _distinct([canonical(job) for job in given])
     costs: dict[str, Cost] = {}
-    with sharing(Share(engine.cores)):
+    with sharing(Share(engine.cores, jobs=engine.at_once or 1)):
         needs = [_need(job, engine, costs) for job in jobs] * repeats
     for caution in dict.fromkeys(_cautions([cost.plan for cost in costs.values()])):
         logger.warning(caution)

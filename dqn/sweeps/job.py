@@ -70,7 +70,7 @@ class Sweep:
         with ExitStack() as stack:
             pooled = engine.kind == "joblib" and not self._in_command
             slot = stack.enter_context(self.board.slot()) if pooled else None
-            stack.enter_context(sharing(Share(engine.cores, slot)))
+            stack.enter_context(sharing(Share(engine.cores, slot, engine.at_once or 1)))
             stack.enter_context(prefixed("" if self._in_command else f"[#{number}] "))
             # Slurm sends SIGTERM before it requeues. A job that returned then would count as done.
             saving = (*SAVING, signal.SIGTERM) if engine.kind == "submitit" else SAVING

@@ -61,6 +61,22 @@ def banner(
     return "\n".join(lines)
 
 
+def gpu_row(settings: Settings, resources: Resources) -> str:
+    """Where batches are assembled and what runs as a graph, with the reason for any slower way."""
+    buffer, runner = settings.buffer, settings.runner
+    replay = "the replay is on the device"
+    if not resources.device_replay:
+        crowded = buffer.storage == "auto" and resources.device.type == "cuda"
+        why = "as it is prefetched" if buffer.prefetch else "as the GPU lacks room for it"
+        replay = "the replay is on the host" + f" ({why})" * crowded
+    graphs = "updates and acting run as graphs" if resources.graphs else "no graphs"
+    if resources.graphs and (runner.compile or is_plugin(settings.agent.optimizer.name)):
+        why = "are compiled" if runner.compile else "do not (the host steps a torch optimiser)"
+        graphs = f"acting runs as a graph, updates {why}"
+    tf32 = {True: "TF32", False: "no TF32", "convolutions": "TF32 in convolutions"}[runner.tf32]
+    return _row("Speed", ", ".join([replay, graphs, *[tf32] * (resources.device.type == "cuda")]))
+
+
 def speed_row(runner: Runner) -> str:
     """Whether updates take the patch path through the encoder, and if not, why."""
     agent, network = runner.agent, runner.agent.online

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from dqn.agent import Agent
+from dqn.agent.gpu.learner import DeviceLearner, DeviceRolloutLearner
 from dqn.agent.guards import Guards
 from dqn.agent.learner import Learner, RolloutLearner
 from dqn.agent.rewards import RewardTerms, build_terms
@@ -18,7 +19,10 @@ from dqn.evaluation.evaluator import Evaluator
 from dqn.metrics import CollectorDispatcher
 from dqn.networks import build_network
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
+from dqn.replay.buffer import frame_room
 from dqn.replay.custom_sampler import CustomSampler
+from dqn.replay.device.mirror import Mirror
+from dqn.replay.device.priorities import DevicePriorities
 from dqn.replay.rollout import RolloutBuffer
 from dqn.runs.episode_log import EpisodeLog
 from dqn.runs.folder import RunFolder
@@ -26,7 +30,7 @@ from dqn.runs.trust import custom_collectors
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
-from dqn.support.devices import CPU, choose_device, seeded, torch_threads
+from dqn.support.devices import CPU, choose_device, computing_on, seeded, torch_threads
 from dqn.support.hardware import reuse_freed_memory, usable_cores
 from dqn.support.progress import Stopwatch
 from dqn.training.callbacks.dispatch import Callbacks
@@ -44,6 +48,8 @@ class Resources:
     device: torch.device
     threads: int
     workers: int
+    device_replay: bool = False
+    graphs: bool = False
 
 
 def choose_resources(settings: Settings, spec: EnvSpec) -> Resources:
@@ -102,6 +108,35 @@ def build_agent(settings: Settings, spec: EnvSpec, device: torch.device) -> Agen
     return Agent(network, settings.agent, seed, device, settings.runner.compile, bootstraps)
 
 
+def build_learner(
+    settings: Settings,
+    resources: Resources,
+    agent: Agent,
+    replay: ReplayBuffer,
+    guards: Guards,
+    watch: Stopwatch,
+) -> Learner:
+    buffer, device, rollouts = settings.buffer, resources.device, settings.learns_from_rollouts
+    at_once = device.type == "cpu" or settings.guards.strict
+    parts = (agent, replay, buffer, guards, watch, 1 if at_once else GPU_REVIEW_UPDATES)
+    if not (resources.device_replay or resources.graphs):
+        return (RolloutLearner if rollouts else Learner)(*parts)
+    mirror = None
+    if resources.device_replay:
+        mirror = Mirror(replay, device, frames_held(settings, replay.frames.spec))
+        if isinstance(replay.sampler, PrioritizedSampler):
+            seed = derive_seed(settings.seed, Stream.REPLAY)
+            exponent = buffer.priority_exponent
+            replay.sampler = DevicePriorities(seed, replay.capacity, exponent, device)
+    kind = DeviceRolloutLearner if rollouts else DeviceLearner
+    return kind(*parts, mirror=mirror, graphs=resources.graphs, compiled=settings.runner.compile)
+
+
+def frames_held(settings: Settings, spec: EnvSpec) -> int:
+    held = min(settings.transitions_held, settings.runner.total_steps)
+    return frame_room(held, settings.runner.num_envs, settings.agent.n_step, spec)
+
+
 def build_runner(
     settings: Settings,
     spec: EnvSpec,
@@ -115,6 +150,7 @@ def build_runner(
     runner, metrics, gamma = settings.runner, settings.metrics, settings.agent.gamma
     reuse_freed_memory()
     cleanup.enter_context(torch_threads(resources.threads))
+    cleanup.enter_context(computing_on(resources.device, runner.tf32))
     if envs and envs.workers != resources.workers:
         envs.close()
         envs = None
@@ -124,10 +160,9 @@ def build_runner(
     rewards, callbacks = build_rewards(settings, spec), Callbacks(settings, agent, replay, folder)
     bounded = settings.preprocessing.clip_rewards and gamma < 1 and not rewards.terms
     guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)
-    at_once = resources.device.type == "cpu" or settings.guards.strict
-    review_updates = 1 if at_once else GPU_REVIEW_UPDATES
-    kind = RolloutLearner if settings.learns_from_rollouts else Learner
-    learner = kind(agent, replay, settings.buffer, guards, watch, review_updates)
+    learner = build_learner(settings, resources, agent, replay, guards, watch)
+    # Beside a GPU, the trainer's core is the scarce one.
+    envs.packs = bool(envs.workers and settings.buffer.compress and resources.device.type != "cpu")
     evaluator = Evaluator(
         settings.env, settings.preprocessing, spec, runner.eval_epsilon, workers=runner.workers
     )

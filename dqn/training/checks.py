@@ -24,6 +24,7 @@ from dqn.training.build import Resources, choose_resources
 from dqn.training.callbacks.dispatch import build_callbacks
 from dqn.training.cautions import cautions
 from dqn.training.estimate import Footprint, estimate_needs
+from dqn.training.gpu_plan import refuse_unsupported, with_gpu_path
 from dqn.training.trial import try_plugins
 from dqn.training.warm_start import WarmStart, read_warm_start
 from dqn.types import EnvSpec
@@ -102,7 +103,10 @@ def make_plan(settings: Settings, on_this_machine: bool = True) -> Plan:
     if not on_this_machine:
         settings = settings.model_copy(update={"device": "auto"})
     resources = choose_resources(settings, spec)
+    refuse_unsupported(settings, resources.device)
     estimate = estimate_needs(settings, spec, resources)
+    resources = with_gpu_path(settings, resources, estimate.gpu)
+    estimate = estimate.for_resources(resources)
     if on_this_machine:
         estimate.check(folder.path if folder else OUTPUTS)
     warm_start = None if folder and folder.has_run else read_warm_start(settings, spec)

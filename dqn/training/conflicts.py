@@ -120,6 +120,8 @@ def _agent(settings: Settings) -> Conflicts:
         for key, (name, options, kind) in parts.items()
     }
     return unused_options | {
+        "buffer.prefetch=true draws batches ahead on the host, and with buffer.storage=device the "
+        "host draws none. Leave one of them out.": buffer.prefetch and buffer.storage == "device",
         "agent.exploration.rule=noisy needs noisy layers. Set agent.network.noisy=true.": (
             agent.exploration.rule == "noisy" and not network.noisy
         ),

@@ -4,7 +4,7 @@ import math
 import tempfile
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -15,19 +15,25 @@ from dqn.envs import make_game
 from dqn.envs.player import Player
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
+from dqn.replay.device.mirror import ROW_BYTES
 from dqn.replay.frames import FrameStore
 from dqn.runs.folder import RunFolder
 from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
 from dqn.support import hardware
+from dqn.support.devices import CPU
 from dqn.support.plugins import on_copies
 from dqn.support.terminal import size
-from dqn.training.build import Resources, build_runner
+from dqn.training.build import Resources, build_runner, frames_held
+from dqn.training.gpu_plan import REPLAY_KEY, free_gpu_bytes
 from dqn.types import EnvSpec
 
 PROBE_STEPS = 100
 COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
 BOOKKEEPING_BYTES = 54  # for each transition
 LEARNER_BYTES = 150e6  # what torch allocates once it computes
+GPU_LIBRARY_BYTES = 500e6  # cuDNN's and cuBLAS's kernels and working memory
+GPU_WEIGHT_COPIES = 20  # three networks, moments and gradients, and their copies in a graph's check
+GPU_BATCH_COPIES = 3  # a graph's working memory lies beside the plain call's
 WORKER_BYTES = 70e6
 ENV_BYTES = 3e6
 IMPALA_FLOATS_A_PIXEL = 100  # its feature maps and their gradients, at width 1
@@ -45,23 +51,39 @@ class Footprint:
 
     memory: dict[str, float]
     disk: dict[str, float]
+    gpu: dict[str, float] = field(default_factory=dict)
+    device: torch.device = CPU
+
+    @property
+    def needs(self) -> dict[str, dict[str, float]]:
+        return {"memory": self.memory, "disk": self.disk, "GPU memory": self.gpu}
+
+    def for_resources(self, resources: Resources) -> "Footprint":
+        """The replay's copy on the device takes that device's memory, if there is one."""
+        gpu = dict(self.gpu)
+        copy = gpu.pop(REPLAY_KEY) * resources.device_replay
+        added = {REPLAY_KEY: copy} if copy else {}
+        if resources.device.type == "cuda":
+            return replace(self, gpu=gpu | added, device=resources.device)
+        return replace(self, memory=self.memory | added, gpu={})
 
     def free(self, folder: Path) -> dict[str, float]:
         """What the run's own checkpoints take counts as free."""
+        on_gpu = {"GPU memory": free_gpu_bytes(self.device)} if self.device.type == "cuda" else {}
         return {
             "memory": hardware.free_memory_bytes(),
             "disk": hardware.free_disk_bytes(folder) + RunFolder(folder).checkpoint_bytes,
-        }
+        } | on_gpu
 
     def describe(self, folder: Path) -> str:
         return ", ".join(
-            f"{size(sum(getattr(self, kind).values()))} of {kind} ({size(free)} free)"
+            f"{size(sum(self.needs[kind].values()))} of {kind} ({size(free)} free)"
             for kind, free in self.free(folder).items()
         )
 
     def check(self, folder: Path) -> None:
         for kind, free in self.free(folder).items():
-            needs: dict[str, float] = getattr(self, kind)
+            needs = self.needs[kind]
             if sum(needs.values()) > free:
                 key = max(needs, key=needs.__getitem__)
                 raise ConfigError(
@@ -88,11 +110,18 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
     iterations = runner.total_steps / runner.iteration_steps
     pickled = "pickle" in settings.metrics.collectors
     network_key = "agent.network.hidden_units or preprocessing.size"
+    batch = settings.agent.batch_size * _sample_bytes(settings, spec, network)
+    raw_frame = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
     return Footprint(
+        gpu={
+            REPLAY_KEY: frames_held(settings, spec) * (raw_frame + ROW_BYTES),
+            network_key: GPU_WEIGHT_COPIES * weights + GPU_LIBRARY_BYTES,
+            "agent.batch_size": GPU_BATCH_COPIES * batch,
+        },
         memory={
             "buffer.capacity": held * transition,
             network_key: 7 * weights + LEARNER_BYTES,
-            "agent.batch_size": settings.agent.batch_size * _sample_bytes(settings, spec, network),
+            "agent.batch_size": batch,
             "runner.num_envs": runner.num_envs * (ENV_BYTES + observation * 12),
             "runner.workers": resources.workers * WORKER_BYTES,
         },
@@ -151,7 +180,7 @@ def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> fl
         runner = build_runner(brief, spec, resources, Path(folder), cleanup)
         runner.start()
         runner.witness = None
-        while runner.agent.updates < 2:  # the first ones pay for setting up kernels
+        while runner.agent.updates < 4:  # the first ones pay for kernels and graphs
             runner.step()
         first, started = runner.progress.steps, time.monotonic()
         while (seconds := time.monotonic() - started) < MEASURE_SECONDS:

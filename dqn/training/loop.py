@@ -19,12 +19,13 @@ from dqn.evaluation.video.film import Film
 from dqn.replay import ReplayBuffer
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
+from dqn.support.devices import ran_out_of_gpu_memory
 from dqn.support.named_metrics import collecting
 from dqn.support.progress import Progress, Stopwatch
 from dqn.training.audit import Witness, audit_training
 from dqn.training.callbacks.dispatch import Callbacks
 from dqn.training.reporter import Reporter
-from dqn.types import Episode, State, VectorStep
+from dqn.types import Array, Episode, State, VectorStep
 
 
 class Supervisor(Protocol):
@@ -55,6 +56,7 @@ class Runner:
     callbacks: Callbacks
     progress: Progress = field(default_factory=Progress)
     witness: Witness | None = None  # until the first update
+    between_steps: bool = True  # false from when the envs get actions until their step is stored
 
     def run(self, supervisor: Supervisor, after_last_save: Callable[[], None] | None = None) -> str:
         """Train until a budget runs out or a callback stops the run, and return which it was."""
@@ -94,10 +96,20 @@ class Runner:
         observations = self.envs.observations
         self.agent.steps, self.agent.warming_up = progress.steps, self._plays_at_random
         actions = self.learner.act(observations, self.epsilon)
+        self.between_steps = False
         self.envs.send(actions)
         self.watch.lap("acting")
-        if learning:
-            self.learner.learn(progress.steps, count)
+        try:
+            if learning:
+                self.learner.learn(progress.steps, count)
+        except Exception as error:
+            if ran_out_of_gpu_memory(error):  # with this step stored, the run can still be saved
+                self._store(observations, actions, started, learning)
+            raise
+        self._store(observations, actions, started, learning)
+
+    def _store(self, observations: Array, actions: Array, started: float, learning: bool) -> None:
+        progress, count = self.progress, self.envs.num_envs
         step = self.envs.receive()
         self.watch.lap("emulator")
         terms = self.rewards.apply(
@@ -111,6 +123,7 @@ class Runner:
         progress.steps += count
         progress.learning_steps += count * learning
         progress.learning_seconds += seconds * learning
+        self.between_steps = True
         self.guards.check_envs(step, actions, progress.steps)
         for episode in step.episodes:
             self.callbacks.call("on_episode_end", episode, env=episode.env)
@@ -138,6 +151,7 @@ class Runner:
 
     def start_callbacks(self, resumed: bool) -> None:
         self.learner.around_update = self.callbacks.around_update
+        self.callbacks.after_call = self.learner.expect_changes
         self.callbacks.start(lambda: self.progress.steps, resumed)
         self._report_callbacks()
 

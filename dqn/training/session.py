@@ -5,7 +5,10 @@ import math
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import torch
 
 from dqn.agent.guards import GuardError
 from dqn.envs import VectorEnv
@@ -24,12 +27,13 @@ from dqn.settings.validation import parse
 from dqn.support.signals import Interrupted, Signals, Stuck
 from dqn.support.terminal import StatusLine, duration, messages_to
 from dqn.support.watchdog import STUCK_SECONDS
-from dqn.training.banner import banner, speed_row
+from dqn.training.banner import banner, gpu_row, speed_row
 from dqn.training.build import build_runner
 from dqn.training.cautions import why_no_update
 from dqn.training.checks import Plan, canonical, check_folder, log_cautions, make_plan
 from dqn.training.closing import evaluate_closing
 from dqn.training.estimate import measure_speed
+from dqn.training.gpu_plan import explaining_gpu_memory
 from dqn.training.loop import Runner
 from dqn.training.summary import Summary
 from dqn.training.supervisor import RunSupervisor
@@ -88,18 +92,20 @@ def _train(
         cleanup.enter_context(run_lock(folder.path))
     cleanup.enter_context(messages_to(folder.log))
     try:
-        supervisor = _prepare(plan, folder, signals, cleanup, started, envs)
+        with explaining_gpu_memory(plan.estimate.gpu):
+            supervisor = _prepare(plan, folder, signals, cleanup, started, envs)
     except (Exception, SystemExit) as error:
         log_failure(error)
         raise
-    _run(supervisor)
+    _run(supervisor, plan)
     signals.raise_if_stopped()  # one that came after the last poll must still end a sweep
     return supervisor.summary.content | {"folder": str(folder.path)}
 
 
 def _dry_run(plan: Plan, folder: RunFolder | None, steps: int) -> dict[str, Any]:
     settings = plan.settings
-    speed = measure_speed(settings, plan.spec, plan.resources)
+    with explaining_gpu_memory(plan.estimate.gpu):
+        speed = measure_speed(settings, plan.spec, plan.resources)
     seconds = min(steps / speed, 60 * (settings.runner.max_minutes or math.inf))
     rows = {
         "Needs": plan.estimate.describe(folder.path if folder else OUTPUTS),
@@ -146,7 +152,9 @@ def _prepare(
         runner.start()
     runner.reporter.start(_describe(settings, folder))
     runner.start_callbacks(resumed=checkpoint is not None)
-    if plan.spec.is_image:
+    if resources.device.type == "cuda" or resources.device_replay or resources.graphs:
+        logger.info(gpu_row(settings, resources))
+    elif plan.spec.is_image:
         logger.info(speed_row(runner))  # only now, as a callback may have added hooks
     log_cautions(settings, plan.spec)
     if not checkpoint or supervisor.needs_save:
@@ -160,10 +168,11 @@ def _describe(settings: Settings, folder: RunFolder) -> RunInfo:
     return RunInfo(folder.path.name, settings.name, settings.choices | learning_settings(settings))
 
 
-def _run(supervisor: RunSupervisor) -> None:
+def _run(supervisor: RunSupervisor, plan: Plan) -> None:
     runner, summary, folder = supervisor.runner, supervisor.summary, supervisor.folder
     try:
-        with supervisor.status_line:
+        rescue = partial(_save_without_gpu_memory, supervisor)
+        with explaining_gpu_memory(plan.estimate.gpu, rescue), supervisor.status_line:
             stopped_by = runner.run(supervisor, lambda: evaluate_closing(supervisor))
         runner.reporter.guard_counts(runner.progress.steps, runner.guards.counts)
         runner.end_callbacks("finished")
@@ -201,6 +210,14 @@ def _run(supervisor: RunSupervisor) -> None:
         score,
         evaluate_command(folder, settings),
     )
+
+
+def _save_without_gpu_memory(supervisor: RunSupervisor) -> None:
+    runner = supervisor.runner
+    if runner.progress.steps > (supervisor.summary.saved_step or 0) and runner.between_steps:
+        supervisor.summary.inexact.append(f"step {runner.progress.steps}: the GPU's memory ran out")
+        with suppress(torch.OutOfMemoryError):
+            supervisor.save()
 
 
 def _record_stop(supervisor: RunSupervisor, cause: str, saved: bool) -> None:

@@ -34,7 +34,7 @@ class Summary:
             "host": platform.node(),
             "commit": source_commit(),
             "packages": package_versions(),
-            "hardware": _hardware(resources),
+            "hardware": _hardware(resources, runner.settings.runner.tf32),
         }
         before = read_summary(path)
         self.had_finished = before.get("status") == "finished"
@@ -110,7 +110,7 @@ def source_commit() -> str | None:
     return commit
 
 
-def _hardware(resources: Resources) -> dict[str, Any]:
+def _hardware(resources: Resources, tf32: bool | str) -> dict[str, Any]:
     device = resources.device
     return {
         "system": platform.platform(),
@@ -120,4 +120,7 @@ def _hardware(resources: Resources) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "threads": resources.threads,
         "workers": resources.workers,
+        "storage": "device" if resources.device_replay else "host",
+        "graphs": resources.graphs,
+        "tf32": tf32 if device.type == "cuda" else None,
     }

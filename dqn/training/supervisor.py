@@ -25,6 +25,7 @@ from dqn.training.summary import DISTRIBUTION, Summary, package_versions
 from dqn.types import State
 
 SUMMARY_SECONDS = 30.0
+BEFORE_RECORDED = {"buffer.storage": "host", "runner.graphs": False}  # as in release 0.1.0
 logger = logging.getLogger(__name__)
 
 
@@ -108,10 +109,11 @@ class RunSupervisor:
         if changes:
             logger.info("Changed %s.", describe(changes))
 
+        machine = BEFORE_RECORDED | state["machine"]
         reasons = [
-            f"{name} changed from {state['machine'].get(name)} to {value}"
+            f"{name} changed from {machine.get(name)} to {value}"
             for name, value in self._machine().items()
-            if state["machine"].get(name) != value
+            if machine.get(name) != value
         ]
         if learned := [key for key in changes if decides_learning(key)]:
             reasons.append(f"{', '.join(learned)} changed")
@@ -185,6 +187,8 @@ class RunSupervisor:
             "runner.threads": self.resources.threads,
             "runner.compile": self.runner.settings.runner.compile,
             "device": self.resources.device.type,
+            "buffer.storage": "device" if self.resources.device_replay else "host",
+            "runner.graphs": self.resources.graphs,
             "the instruction set": torch.backends.cpu.get_cpu_capability(),
             "the dense layers' library": "oneDNN" if uses_onednn() else "torch's own",
         } | libraries

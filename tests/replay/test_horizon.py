@@ -1,10 +1,16 @@
 """Returns and sequences of any length, against a plain list of each env's steps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
+from dqn.agent.transfer import Sequences
 from dqn.replay import Horizon, ReplayBuffer, UniformSampler
+from dqn.replay.device.mirror import Mirror
 from dqn.runs.checkpoint import CheckpointStore
+from dqn.support.devices import CPU
 from dqn.types import EnvSpec, VectorStep
 
 SPEC = EnvSpec((1,), "float32", 1, ("a", "b", "c"))
@@ -51,9 +57,25 @@ def make_replay(n_step):
     return ReplayBuffer(SPEC, 40, UniformSampler(0), **options)
 
 
-def assert_as_naive(world, replay, horizon):
+def assert_as_naive(world, replay, horizon, mirror):
     replay.horizon = horizon
     batch = replay.sample(replay.size)
+    assert_batch_as_naive(world, replay, horizon, batch)
+    mirror.catch_up()
+    assert_batch_as_naive(world, replay, horizon, from_mirror(mirror, batch, horizon))
+
+
+def from_mirror(mirror, batch, horizon):
+    """The same slots, with every field that an update reads taken from the device's replay."""
+    slots = torch.from_numpy(batch.ids % mirror.host.capacity)
+    gamma = torch.tensor(horizon.gamma, dtype=torch.float64)
+    found = mirror.gather(slots, horizon.n_step, gamma)._asdict()
+    sequences = mirror.sequences(slots, horizon.sequence_steps)
+    found |= {f"sequence_{n}": t for n, t in zip(Sequences._fields, sequences, strict=True)}
+    return replace(batch, **{name: tensor.numpy() for name, tensor in found.items()})
+
+
+def assert_batch_as_naive(world, replay, horizon, batch):
     assert len(set(batch.states[:, 0])) == replay.size
     for row, state in enumerate(batch.states[:, 0]):
         actions, rewards, reached, terminated, truncated = zip(
@@ -80,16 +102,18 @@ def test_any_horizon_equals_the_naive_one_also_after_a_resume_with_another_n(
     stored_n, resumed_n, tmp_path
 ):
     world, replay = World(stored_n), make_replay(stored_n)
+    mirror = Mirror(replay, CPU, 20)  # too little room, so it has to grow
     replay.start(world.now[:, None, None].astype("f4"))
     for step in range(160):
         if step == 80:
             store = CheckpointStore(tmp_path)
             store.save(replay.state_dict(), replay.journals())
             replay, checkpoint = make_replay(resumed_n), store.newest_usable()
+            mirror = Mirror(replay, CPU, 400)
             store.restore(checkpoint, replay.journals())
             replay.load_state_dict(checkpoint.state)
         world.play(replay)
         if replay.size and step % 3 == 0:
             n_step, steps = world.rng.integers(1, 12, 2).tolist()
-            assert_as_naive(world, replay, Horizon(n_step, world.rng.random(), steps))
+            assert_as_naive(world, replay, Horizon(n_step, world.rng.random(), steps), mirror)
     assert replay.windows.end + replay.unfinished.sum() == len(world.steps)

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from dqn.networks.encoders import ConvStack
 from dqn.networks.inputs import InputScaler
+from dqn.support.devices import allows_shortcuts
 from dqn.support.torch_private import has_hooks
 from dqn.types import Array
 
@@ -30,7 +31,7 @@ class FeatureMap(NamedTuple):
 
 
 def fits_patches(observations: Tensor, encoder: nn.Module, scaler: InputScaler) -> bool:
-    if torch.compiler.is_compiling() or not isinstance(encoder, ConvStack):
+    if not (allows_shortcuts() and isinstance(encoder, ConvStack)):
         return False
     first, second, *_ = encoder.children()
     padding = 0

@@ -85,6 +85,7 @@ class Callbacks:
         self._steps: Callable[[], int] = lambda: 0
         self._resumed = False
         self.requests = Requests()
+        self.after_call: Callable[[], None] = lambda: None
 
     def start(self, steps: Callable[[], int], resumed: bool) -> None:
         self._steps, self._resumed = steps, resumed
@@ -113,6 +114,7 @@ class Callbacks:
                 for device in {CPU, agent.device}:
                     context.enter_context(seeded(device, seed))
                 getattr(callback, hook)(LiveRun(*parts, key, seed, self.requests), *arguments)
+            self.after_call()
 
     def end(self, status: str) -> None:
         """Calls `on_end` once, even if it fails and the run then ends again as failed."""

@@ -1,0 +1,169 @@
+"""A copy of a replay's frames and steps on the learner's device.
+
+The host's replay stays the record, which checkpoints, the audit and callbacks read. So a checkpoint
+is the same wherever the batches were assembled.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dqn.replay.buffer import ReplayBuffer
+from dqn.replay.frames import NO_FRAME
+from dqn.support.devices import staged, upload
+from dqn.types import Array
+
+COLUMNS = 5
+ROW_BYTES = 8 * (COLUMNS + 2)  # besides the frame: its columns, its slot and its priority
+
+
+class Transitions(NamedTuple):
+    states: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_states: Tensor
+    discounts: Tensor
+
+
+class Mirror:
+    """A frame and the step that led to it lie in the row `id % room`. The last row is padding.
+
+    Rows point to each other. `previous` leads back through a stack, and `onward` ahead through an
+    episode. Where there is nothing further a row points to itself, so no walk needs a branch.
+    """
+
+    _frames: Tensor
+    _frames_seen: int
+    _windows_seen: int
+
+    def __init__(self, host: ReplayBuffer, device: torch.device, expected_frames: int) -> None:
+        self.host, self.device, self._spec = host, device, host.frames.spec
+        self._dtype = torch.from_numpy(np.empty(0, self._spec.dtype)).dtype
+        self._appended: list[Array] = []
+        host.frames.on_append = lambda _, frames: self._appended.append(frames)
+        self._allocate(expected_frames)
+
+    def close(self) -> None:
+        self.host.frames.on_append = None
+
+    def catch_up(self) -> bool:
+        """Copies what the host has stored since the last call. Returns whether the tensors moved.
+
+        They move when episodes are so short that their first frames outgrow the room.
+        """
+        frames, moved = self.host.frames, False
+        if frames.end - frames.first > self.room:
+            del self._frames  # both may not fit
+            self._allocate((frames.end - frames.first) * 5 // 4)
+            moved = True
+        if (self._frames_seen, self._windows_seen) != (frames.end, self.host.windows.end):
+            self._copy_frames()
+            self._copy_steps()
+            self._frames_seen, self._windows_seen = frames.end, self.host.windows.end
+        return moved
+
+    def latest_rows(self) -> Array:
+        """The row of each env's newest frame."""
+        return self.host.latest % self.room
+
+    def observations(self, newest: Tensor) -> Tensor:
+        """Returns the stacks that end in the rows `newest`, as (*newest.shape, *observation)."""
+        rows = [newest]
+        for _ in range(self._spec.stack - 1):
+            rows.append(self._previous[rows[-1]])
+        frames = self._frames.index_select(0, torch.stack(rows[::-1], -1).flatten())
+        return frames.view(self._dtype).view(*newest.shape, *self._spec.observation_shape)
+
+    def gather(self, slots: Tensor, n_step: int, gamma: Tensor) -> Transitions:
+        """As `ReplayBuffer.gather`: rewards are sum_k gamma ** k * r_k over the stored steps."""
+        rows, real = self._walk(slots, n_step)
+        first, last = rows[:, 0], rows[:, -1]
+        powers = gamma ** torch.arange(n_step + 1, device=self.device, dtype=gamma.dtype)
+        returns = (self._reward[rows] * powers[:-1]).where(real, 0.0).sum(1)
+        discounts = powers[real.sum(1)] * (1 - self._terminated[last])
+        states, next_states = self.observations(torch.stack([self._previous[first], last]))
+        return Transitions(
+            states, self._action[first], returns.float(), next_states, discounts.float()
+        )
+
+    def sequences(self, slots: Tensor, count: int) -> tuple[Tensor, ...]:
+        """The actions, rewards, states, terminal flags and mask of the next `count` steps."""
+        rows, real = self._walk(slots, count)
+        rewards = self._reward[rows].where(real, 0.0).float()
+        terminated = self._terminated[rows].bool() & real
+        return self._action[rows] * real, rewards, self.observations(rows), terminated, real
+
+    def _walk(self, slots: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The rows that each slot's next steps lead to, and which of those steps exist."""
+        rows = [self._first_reached[slots]]
+        for _ in range(count - 1):
+            rows.append(self._onward[rows[-1]])
+        path = torch.stack([self._previous[rows[0]], *rows], 1)
+        return path[:, 1:], path[:, 1:] != path[:, :-1]
+
+    def _allocate(self, room: int) -> None:
+        self.room, self._frames_seen, self._windows_seen = room, 0, 0
+        size = math.prod(self._spec.frame_shape) * self._dtype.itemsize
+        self._frames = torch.empty(room + 1, size, dtype=torch.uint8, device=self.device)
+        self._frames[room] = 0
+        # All columns share one tensor, so that a single operation writes a step's changes.
+        sizes = [room + 1] * COLUMNS + [self.host.capacity]
+        self._cells = torch.zeros(sum(sizes), dtype=torch.int64, device=self.device)
+        *columns, self._first_reached = self._cells.split_with_sizes(sizes)
+        self._previous, self._onward, self._action, reward, self._terminated = columns
+        self._reward = reward.view(torch.float64)
+        self._previous[room] = room
+
+    def _copy_frames(self) -> None:
+        store, appended, self._appended = self.host.frames, self._appended, []
+        start = max(self._frames_seen, store.first)
+        if appended and sum(map(len, appended)) == store.end - start:
+            self._put(start, np.concatenate(appended))
+            return
+        for first in range(start, store.end, store.piece_rows):  # as after a resume
+            self._put(
+                first, store.decode(np.arange(first, min(first + store.piece_rows, store.end)))
+            )
+
+    def _put(self, first: int, frames: Array) -> None:
+        source = staged(frames.reshape(len(frames), -1).view(np.uint8), self.device)
+        row = first % self.room
+        if (beyond := row + len(frames) - self.room) > 0:
+            self._frames[:beyond].copy_(source[-beyond:], non_blocking=True)
+            source = source[:-beyond]
+        self._frames[row : row + len(source)].copy_(source, non_blocking=True)
+
+    def _copy_steps(self) -> None:
+        host, room, steps = self.host, self.room, self.host.frames.steps
+        new = np.arange(max(self._frames_seen, steps.first), steps.end)
+        before = steps[new]["previous"]
+        ids = np.concatenate([new, before[(before >= steps.first) & (before < self._frames_seen)]])
+        rows, step, link = ids % room, steps[ids], host.links[ids]
+        padding = room if self._spec.zero_padding else rows
+        ends = link["terminated"] | (link["next"] == NO_FRAME)
+        slots, reached = self._new_slots()
+        values = (
+            np.where(step["previous"] == NO_FRAME, padding, step["previous"] % room),
+            np.where(ends, rows, link["next"] % room),
+            step["action"],
+            host.rewards_of(step).astype(np.float64).view(np.int64),
+            link["terminated"],
+            reached % room,
+        )
+        starts = (room + 1) * np.arange(COLUMNS + 1)
+        cells = ((starts[:-1, None] + rows).ravel(), starts[-1] + slots)
+        places, numbers = upload(np.concatenate([*cells, *values]), self.device).view(2, -1)
+        self._cells.index_copy_(0, places, numbers)
+
+    def _new_slots(self) -> tuple[Array, Array]:
+        """The slots that were filled since the last copy, and the frame that each reaches first."""
+        windows, steps = self.host.windows, self.host.frames.steps
+        ids = np.arange(max(self._windows_seen, windows.first), windows.end)
+        window = windows[ids]
+        frame, length = window["last_frame"], window["length"]
+        for back in range(1, int(length.max(initial=0))):
+            frame = np.where(back < length, steps[frame]["previous"], frame)
+        return ids % self.host.capacity, frame
