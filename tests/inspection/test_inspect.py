@@ -44,7 +44,7 @@ def wrap(monkeypatch, owner, name, change):
 
 
 def never_restart(real, self, env, frame):
-    self._fill_slots(self._close(env, False, True))
+    self._close_windows(np.array([env]), np.array([False]), np.array([True]))
 
 
 def with_step(**changes):
