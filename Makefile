@@ -6,12 +6,16 @@ unexport ARGS
 # Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-slow bench gpu lint format docs keys setup
+.PHONY: train test pytest test-slow bench gpu lint format docs keys setup
 
 train: .venv/.train
 	$(BIN)/python train.py $(value ARGS)
 
-test: lint
+# The linters run beside the tests, as each alone leaves a core idle for a while.
+test: setup
+	@$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: setup
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 VERSIONS := test-lowest test-python3.12 test-python3.13
@@ -70,9 +74,11 @@ setup: .venv/.dev
 # Each target installs only what it needs. A stamp file in .venv records that this has been done.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e
 
+# The pip that comes with Python 3.11 takes twice as long to read the index.
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("This needs Python 3.11 to 3.13. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-compile 'pip>=25.3,<26'
 
 $(BIN)/uv: constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt uv

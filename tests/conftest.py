@@ -1,9 +1,9 @@
 import gc
 import os
 
-import hydra_cache
 import pytest
-import torch
+
+import hydra_cache
 
 
 def pytest_configure():
@@ -28,4 +28,6 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     """Tests run side by side, and torch's threads stall when they share cores."""
+    import torch  # not before dqn, which keeps its threads from spinning
+
     torch.set_num_threads(1)
