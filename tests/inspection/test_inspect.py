@@ -65,8 +65,8 @@ FAULTS = {
     "acting crosses episodes": (
         "Stacks",
         VectorEnv,
-        "_restart",
-        lambda f, self, first: None if self.stacks[:, 0].any() else f(self, first),
+        "_start_stack",
+        lambda f, self, env, frame: None if self.stacks[env].any() else f(self, env, frame),
     ),
     "the last frame is lost": ("Stacks", *with_step(final_frames=lambda step: {})),
     "ends swap kinds": (
