@@ -28,6 +28,9 @@ from dqn.training.session import train
 
 from running import CARTPOLE, assert_same_run, cli, run, summary, toy
 
+# These tests resume a hundred times. Ten envs take the same steps in a fifth of the turns.
+RUN = [*CARTPOLE, "runner.num_envs=10", "agent.steps_per_update=20"]
+
 
 def flip(path, position):
     content = bytearray(path.read_bytes())
@@ -47,8 +50,8 @@ DAMAGE = {
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("trained")):
-        run(*CARTPOLE, "run_dir=unbroken")
-        run(*CARTPOLE, "run_dir=run", "runner.total_steps=400")
+        run(*RUN, "run_dir=unbroken")
+        run(*RUN, "run_dir=run", "runner.total_steps=400")
     return folder
 
 
@@ -95,7 +98,7 @@ def test_with_no_usable_checkpoint_the_run_never_starts_over(damage):
     for path in Path("run/checkpoints").glob("state-*"):
         DAMAGE[damage](path)
     before = {path: path.read_bytes() for path in Path("run").glob("*.[cjsy]*")}
-    for command in (["resume=run", "runner.total_steps=600"], [*CARTPOLE, "run_dir=run"]):
+    for command in (["resume=run", "runner.total_steps=600"], [*RUN, "run_dir=run"]):
         with pytest.raises(DamagedFileError, match="no usable checkpoint"):
             run(*command)
     assert before == {path: path.read_bytes() for path in before}
@@ -187,7 +190,7 @@ def test_every_flipped_byte_is_noticed(kind):
 def test_newer_formats_and_wrong_files_get_clear_errors(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(archive, "FORMAT_VERSION", 90)
-        run(*CARTPOLE, "run_dir=run", "runner.total_steps=200")
+        run(*RUN, "run_dir=run", "runner.total_steps=200")
     for attempt in (go_on, lambda: Policy.load(Path("run/policy.safetensors"))):
         with pytest.raises(DqnError, match=r"format version 9\d.*Upgrade"):
             attempt()
@@ -284,7 +287,7 @@ def test_a_link_in_a_strangers_run_is_not_written_through(name):
 
 @pytest.mark.parametrize(("keep", "steps"), [(10, 600), (2, 200)])
 def test_a_damaged_replay_never_sends_a_run_back_to_its_start(keep, steps):
-    run(*CARTPOLE, "run_dir=run", f"checkpoint.keep={keep}", f"runner.total_steps={steps}",
+    run(*RUN, "run_dir=run", f"checkpoint.keep={keep}", f"runner.total_steps={steps}",
         "buffer.capacity=1000")  # fmt: skip
     DAMAGE["truncated"](next(Path("run/checkpoints/replay").glob("000001-windows*")))
     result = run("resume=run", "runner.total_steps=700")
