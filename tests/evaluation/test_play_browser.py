@@ -98,7 +98,7 @@ def paddle(page):
     """Returns where Breakout's red paddle is, from the pixels that the page shows."""
     return page.evaluate(
         """async () => {
-            const screen = document.getElementById("screen");
+            const screen = document.getElementById("screen").cloneNode(); // as the page's changes
             await screen.decode();
             const pen = new OffscreenCanvas(160, 210).getContext("2d");
             pen.drawImage(screen, 0, 0);
