@@ -1,7 +1,14 @@
 """The import contracts read the source. This checks what an import really loads."""
 
+import gc
 import subprocess
 import sys
+from contextlib import suppress
+from unittest import mock
+
+import pytest
+
+from dqn.support.imports import loading_torch
 
 IMPORT_ALL_BUT = """
 import importlib, pkgutil, sys
@@ -22,3 +29,15 @@ def test_run_folders_metrics_and_support_import_without_torch():
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
     assert "dqn.runs.checkpoint.store" in result.stdout.split()
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_only_torchs_first_import_pauses_the_collector_and_a_failure_restarts_it(
+    first, monkeypatch
+):
+    monkeypatch.setattr("dqn.support.imports.sys", mock.Mock(modules=[] if first else ["torch"]))
+    monkeypatch.setattr(gc, "freeze", freeze := mock.Mock())
+    with suppress(ImportError), loading_torch():
+        assert gc.isenabled() != first
+        raise ImportError
+    assert (gc.isenabled(), freeze.called) == (True, first)

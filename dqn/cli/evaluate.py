@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dqn.cli.hydra_app import run_command
 from dqn.settings import EvaluateSettings
+from dqn.support.imports import loading_torch
 
 OVERRIDES = ("preprocessing.", "env.")
 
@@ -16,6 +17,7 @@ def run(arguments: Sequence[str], started: float) -> None:
 
 def job(settings: EvaluateSettings) -> float | None:
     """Returns the mean score, if one policy was scored."""
-    from dqn.evaluation.command import evaluate
+    with loading_torch():
+        from dqn.evaluation.command import evaluate
 
     return evaluate(settings).get("mean")

@@ -6,6 +6,7 @@ from dqn.cli.hydra_app import run_command
 from dqn.errors import ConfigError
 from dqn.settings import ExportSettings
 from dqn.support.extras import require_extra
+from dqn.support.imports import loading_torch
 
 
 def run(arguments: Sequence[str], started: float) -> None:
@@ -16,6 +17,7 @@ def job(settings: ExportSettings) -> None:
     if settings.checkpoint is None:
         raise ConfigError("Say what to export: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE.")
     require_extra("export", "dqn export")
-    from dqn.evaluation.export import export
+    with loading_torch():
+        from dqn.evaluation.export import export
 
     export(settings.checkpoint, settings.output, settings.trust)

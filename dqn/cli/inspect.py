@@ -14,6 +14,7 @@ from dqn.settings import InspectSettings
 from dqn.settings.reference import help_text
 from dqn.settings.validation import parse
 from dqn.support.files import user_path
+from dqn.support.imports import loading_torch
 from dqn.support.terminal import messages_to, say
 
 HELP = """Show and check what the agent sees.
@@ -61,9 +62,10 @@ def inspect(
     if settings.resume:
         raise ConfigError("To inspect a run, write checkpoint= in place of resume=.")
     # Torch takes seconds to import, and a mistyped key should not wait for it.
-    from dqn.inspection.page import show_probe
-    from dqn.inspection.probe import run_probe
-    from dqn.training.checks import canonical
+    with loading_torch():
+        from dqn.inspection.page import show_probe
+        from dqn.inspection.probe import run_probe
+        from dqn.training.checks import canonical
 
     if options.checkpoint:
         path = user_path(options.checkpoint)

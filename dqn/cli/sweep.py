@@ -20,6 +20,7 @@ from dqn.config.load import to_settings
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.runs.location import OUTPUTS, claim_timestamp_name
 from dqn.settings import Settings
+from dqn.support.imports import loading_torch
 from dqn.support.signals import SAVING, Interrupted, Signals
 from dqn.support.terminal import command, messages_to, say
 from dqn.sweeps.board import Board, Outcome
@@ -113,7 +114,8 @@ def _check(grid: Grid, engine: Engine) -> None:
         from dqn.sweeps.search import check_storage  # Optuna is optional
 
         check_storage(grid.sweeper)
-    from dqn.sweeps.checks import check_jobs, one_folder_for_all  # imports torch
+    with loading_torch():
+        from dqn.sweeps.checks import check_jobs, one_folder_for_all
 
     if grid.trials and (chosen := first.run_dir or first.resume):
         raise one_folder_for_all(chosen)

@@ -17,6 +17,7 @@ from dqn.config.grid import Source
 from dqn.config.load import to_settings
 from dqn.config.spelling import refuse_flags
 from dqn.settings import Settings
+from dqn.support.imports import loading_torch
 from dqn.support.signals import SAVING
 from dqn.training.envs import early_envs
 
@@ -48,7 +49,8 @@ def job(config: DictConfig, started: float) -> float | None:
     settings = to_settings(config, HydraConfig.get())
     with early_envs(settings) as envs:
         # Torch takes seconds to import. Neither a mistyped key nor the envs should wait for it.
-        from dqn.training.session import train
+        with loading_torch():
+            from dqn.training.session import train
 
         objective: float | None = train(settings, started, envs).get(settings.objective)
     return objective

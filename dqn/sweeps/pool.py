@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from functools import cache
 
+from dqn.support.imports import loading_torch
 from dqn.support.signals import STOPPING
 from dqn.sweeps.board import POLL_SECONDS, Board
 
@@ -23,7 +24,8 @@ def run_apart(job: Callable[[], object], board: Board, command: int) -> int:
         if sys.platform != "linux":  # elsewhere, a forked child cannot use the system's libraries
             job()
             return 0
-        importlib.import_module("dqn.training.session")  # the children inherit this import
+        with loading_torch():
+            importlib.import_module("dqn.training.session")  # the children inherit this import
         if child := os.fork():
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         try:
