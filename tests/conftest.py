@@ -12,7 +12,7 @@ def pytest_configure():
     os.fsync = lambda descriptor: None  # no test cuts the power, and new processes still sync
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def quick_collections():
     """A garbage collection need not walk all that has been imported so far."""
     gc.collect()

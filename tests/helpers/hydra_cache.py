@@ -18,6 +18,7 @@ def install():
     _remember(CachingConfigRepository, "load_config", _file_key)
     _remember(defaults_list, "_create_interpolation_map", _choices_key)
     _remember(ConfigLoaderImpl, "_compose_config_from_defaults_list", _merge_key)
+    _remember_defaults()
 
 
 def _remember(owner, name, key_of):
@@ -34,6 +35,26 @@ def _remember(owner, name, key_of):
         return result
 
     setattr(owner, name, remembering)
+
+
+def _remember_defaults():
+    """The defaults depend on the chosen groups alone. Hydra notes its choices in `overrides`."""
+    create, pickles = defaults_list._create_defaults_list, {}
+
+    def remembering(repo, name, overrides, **options):
+        def groups():
+            return {k: v for k, v in vars(overrides).items() if k != "config_overrides"}
+
+        if not _is_packaged(repo):
+            return create(repo, name, overrides, **options)
+        if (key := repr((name, groups(), options))) not in pickles:
+            result = create(repo, name, overrides, **options)
+            pickles[key] = pickle.dumps((result, groups()))
+        result, noted = pickle.loads(pickles[key])
+        vars(overrides).update(noted)
+        return result
+
+    defaults_list._create_defaults_list = remembering
 
 
 def _override_key(parser, text, rule_name):

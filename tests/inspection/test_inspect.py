@@ -108,7 +108,7 @@ def test_a_broken_pipeline_is_caught_by_inspect_and_by_training(fault, monkeypat
             "agent.rewards.shaping.potential=own_parts.first_feature",
             "agent.rewards.shaping.weight=1e6",
         ],
-        [*atari("breakout"), "agent.rewards.life_penalty.weight=1"],
+        [*atari("breakout"), "agent.rewards.life_penalty.weight=1", "runner.workers=0"],
     ],
 )
 def test_a_sound_pipeline_passes(overrides, monkeypatch):
@@ -139,14 +139,10 @@ def test_statistical_checks_fail_inspect_and_warn_training(check, said, patch, m
 
 def test_no_reward_and_a_crop_that_cuts_movement_are_warnings(capsys):
     assert verdicts([*NOISE, "+env.kwargs.reward=0"]) == {"Rewards": "warning"}
-    run(
-        *atari("pong"),
-        "preprocessing.crop.bottom=150",
-        "runner.total_steps=120",
-        "runner.eval_episodes=0",
-    )
+    pong = [*atari("pong"), "runner.workers=0"]
+    run(*pong, "preprocessing.crop.bottom=150", "runner.total_steps=120", "runner.eval_episodes=0")
     assert re.search("Warning: .* cuts away .* 150 to 193", capsys.readouterr().out)
-    assert verdicts([*atari("pong"), "preprocessing.crop.bottom=200"], steps=300) == {}
+    assert verdicts([*pong, "preprocessing.crop.bottom=200"], steps=300) == {}
 
 
 def test_the_checks_change_nothing_that_is_learned(monkeypatch):
