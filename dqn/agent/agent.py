@@ -25,6 +25,7 @@ from dqn.agent.transfer import DeviceBatch, Sequences, to_device
 from dqn.agent.update import Update, UpdateResult
 from dqn.errors import ConfigError, DqnError
 from dqn.networks import QNetwork
+from dqn.networks.mps import place
 from dqn.replay import ReplayBuffer
 from dqn.replay.rollout import Rollout, RolloutBatch
 from dqn.schedules import Stream, Ticker, derive_seed, geometric, linear, scheduled
@@ -76,7 +77,7 @@ class Agent:
         """With `bootstraps=False` it has no target network, and learns from lambda-returns."""
         self.settings = settings
         self.device = torch.device(device)
-        self.online = network.to(self.device)
+        self.online = place(network, self.device)
         self.target = self._frozen_copy() if bootstraps else None
         self.actor = self.target if self.target and settings.target.acts else self.online
         """The network that chooses the actions in training."""

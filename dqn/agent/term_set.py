@@ -11,6 +11,7 @@ from dqn.agent.loss_terms import LossInputs
 from dqn.agent.transfer import Sequences
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
+from dqn.networks.mps import place
 from dqn.schedules import scheduled
 from dqn.settings.fields import OBJECT_PREFIX
 from dqn.settings.parts import LossTermSettings
@@ -56,7 +57,9 @@ class TermSet:
         self, settings: Mapping[str, LossTermSettings], network: QNetwork, device: torch.device
     ) -> None:
         self.settings = settings
-        self.online = {n: build_term(n, s, network).to(device).train() for n, s in settings.items()}
+        self.online = {
+            n: place(build_term(n, s, network), device).train() for n, s in settings.items()
+        }
         self.target = {
             name: copy.deepcopy(term).requires_grad_(False).eval()
             for name, term in self.online.items()

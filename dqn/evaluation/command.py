@@ -15,6 +15,7 @@ from dqn.evaluation.planning import Planner
 from dqn.evaluation.scoring import mean_interval
 from dqn.evaluation.video.encoders import encode_gif, write_mp4
 from dqn.evaluation.video.film import Film, Picture
+from dqn.networks.mps import place
 from dqn.runs.evaluations import EVALUATION_VERSION, keep
 from dqn.runs.folder import LATEST_POLICY, RunFolder
 from dqn.runs.policy import find_policy, open_policy
@@ -82,7 +83,7 @@ def _evaluate_one(path: Path, settings: EvaluateSettings) -> dict[str, Any]:
                 finished / settings.episodes, f"{finished}/{settings.episodes} episodes", "playing"
             )
 
-    network = policy.build().to(device)
+    network = place(policy.build(), device)
     filming = settings.video or settings.gif
     filmed = min(settings.video_episodes, settings.episodes) if filming else 0
     actions: dict[int, list[int]] = {index: [] for index in range(filmed)}

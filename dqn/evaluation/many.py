@@ -16,6 +16,7 @@ from typing import Any
 from dqn.errors import ConfigError, DamagedFileError, DqnError, explain
 from dqn.evaluation.planning import Planner
 from dqn.evaluation.scoring import Scoring
+from dqn.networks.mps import place
 from dqn.runs.archive import stored_checksum
 from dqn.runs.discovery import StoredRun, find_runs
 from dqn.runs.evaluations import keep, protocol_name, read_kept
@@ -153,7 +154,7 @@ def _play(scoring: Scoring, settings: EvaluateSettings, workers: Workers) -> dic
         policy = open_policy(scoring.policy, settings.trust)
         if stored_checksum(scoring.policy, "policy") != scoring.checksum:
             return "The policy has changed since this command began. Repeat the command."
-        _, result = scoring.play(policy.build().to(choose_device(settings.device)), workers)
+        _, result = scoring.play(place(policy.build(), choose_device(settings.device)), workers)
         keep(scoring.kept_in(scoring.home), result)
     except Exception as error:  # a user's env may raise anything
         return explain(error)

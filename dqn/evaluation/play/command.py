@@ -10,6 +10,7 @@ from dqn.evaluation.evaluator import Evaluator
 from dqn.evaluation.play.follower import Follower
 from dqn.evaluation.play.server import HOST, PageServer, serving
 from dqn.evaluation.play.session import Session
+from dqn.networks.mps import place
 from dqn.runs.policy import find_policy, open_policy
 from dqn.settings import PlaySettings
 from dqn.support.devices import choose_device, torch_threads
@@ -29,7 +30,7 @@ def play(settings: PlaySettings) -> None:
     evaluator = Evaluator(
         policy.env, policy.preprocessing, policy.spec, settings.epsilon, settings.fire_on_life_start
     )
-    network, whole_run = policy.build().to(device), user_path(settings.checkpoint).is_dir()
+    network, whole_run = place(policy.build(), device), user_path(settings.checkpoint).is_dir()
     follower = Follower(path, policy, network, whole_run)
     rules = f"{describe_protocol(policy.env, evaluator.protocol)}, epsilon {settings.epsilon:g}"
     about = {"game": policy.env.id, "source": str(path.parent if whole_run else path)}
