@@ -51,6 +51,8 @@ class Summary:
         stop = runner.callbacks.requests.stop
         # A finished run's score is that of its final policy, or it has none.
         outdated = status == "finished" and reporter.eval_step != runner.progress.steps
+        closing = reporter.closing
+        eval_score = closing.score if closing else None if outdated else reporter.eval_score
         best_score, best_step = self.best or (None, None)
         self.content = {
             "format_version": SUMMARY_VERSION,
@@ -68,7 +70,8 @@ class Summary:
             "host": platform.node(),
             "games": runner.reporter.episodes_logged,
             "train_score": runner.reporter.recent_score,
-            "eval_score": None if outdated else reporter.eval_score,
+            "eval_score": eval_score,
+            "final_eval_episodes": closing.episodes if closing else 0,
             "last_eval_score": reporter.eval_score,
             "last_eval_step": reporter.eval_step,
             "best_score": best_score,
