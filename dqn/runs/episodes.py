@@ -1,9 +1,6 @@
 """Reads `episodes.csv`, as training wrote it or as a spreadsheet saved it again."""
 
-import csv
 import io
-import json
-import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dqn.errors import DamagedFileError
+from dqn.support.spreadsheets import FIX, find_decimal_mark, read_number, read_sheet, read_text
 from dqn.types import Array
 
 COLUMNS = np.dtype(
@@ -27,14 +25,11 @@ NAMES = COLUMNS.names or ()
 HEADER = ",".join(NAMES) + "\n"
 PHASES = ("train", "eval")
 TRUTH = {"0": 0, "1": 1, "false": 0, "true": 1}
-MOST_TITLE_LINES = 10
-FIX = "Restore the file, or save it as CSV with every cell in the General format."
 
 
 def read_episodes(path: Path, still_written: bool = False) -> Array:
     """Returns rows of `COLUMNS` in the order of play. `still_written` drops a torn last line."""
-    data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data), "replace")
+    text = read_text(path)
     if still_written and _is_torn(text):
         text = text[: text.rindex("\n") + 1]
     rows = _as_written(text)
@@ -69,17 +64,15 @@ def _as_written(text: str) -> Array | None:
 
 def _as_saved(text: str, path: Path) -> Array:
     """Reads a file that a spreadsheet saved, with its delimiter and number format."""
-    try:
-        cells = _cells(text, path)
-    except csv.Error as error:
-        raise DamagedFileError(f"{path} is not CSV throughout: {error}. {FIX}") from None
-    decimals = " ".join(row[name] for row in cells.values() for name in ("seconds", "score"))
-    mark = re.search(r"\d([.,])(\d{1,2}|\d{4,})\b(?![.,]\d)", decimals)
+    if not (sheet := read_sheet(text, path, _places)):
+        raise DamagedFileError(f"{path} lacks the header {HEADER.strip()}, or is not CSV. {FIX}")
+    cells = sheet.rows
+    mark = find_decimal_mark(row[name] for row in cells.values() for name in ("seconds", "score"))
     rows = np.empty(len(cells), COLUMNS)
     for index, (line, row) in enumerate(cells.items()):
         for name, cell in row.items():
             try:
-                rows[name][index] = _value(name, cell, mark[1] if mark else None)
+                rows[name][index] = _value(name, cell, mark)
             except (ValueError, OverflowError) as error:
                 raise DamagedFileError(
                     f"{path}, line {line}: the {name} {cell!r} {error}. {FIX}"
@@ -87,27 +80,8 @@ def _as_saved(text: str, path: Path) -> Array:
     return rows
 
 
-def _cells(text: str, path: Path) -> dict[int, dict[str, str]]:
-    """Returns the rows that are not blank, by line number."""
-    lines = re.split(r"\r\n|\r|\n", text)
-    for start, line in enumerate(lines[:MOST_TITLE_LINES]):
-        for delimiter in ",;\t|":
-            header = [cell.strip(' "').lower() for cell in line.split(delimiter)]
-            if not set(NAMES) <= set(header):
-                continue
-            found = {}
-            rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-            for number, row in enumerate(rows, start + 2):
-                if not "".join(row).strip():
-                    continue
-                if len(row) <= max(map(header.index, NAMES)) or any(row[len(header) :]):
-                    raise DamagedFileError(
-                        f"{path}, line {number} has {len(row)} cells, and the header has "
-                        f"{len(header)}. {FIX}"
-                    )
-                found[number] = {name: row[header.index(name)].strip() for name in NAMES}
-            return found
-    raise DamagedFileError(f"{path} lacks the header {HEADER.strip()}, or is not CSV. {FIX}")
+def _places(header: list[str]) -> dict[str, int] | None:
+    return {name: header.index(name) for name in NAMES} if set(NAMES) <= set(header) else None
 
 
 def _value(name: str, cell: str, decimal_mark: str | None) -> str | float:
@@ -120,19 +94,4 @@ def _value(name: str, cell: str, decimal_mark: str | None) -> str | float:
     whole = COLUMNS[name].kind == "i"
     if "E+" in cell or (whole and "e+" in cell):
         raise ValueError("was rounded to scientific notation")
-    if decimal_mark is None and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell):
-        raise ValueError("may have a decimal mark or a thousands separator")
-    grouping = "[.' \u00a0\u202f]" if decimal_mark == "," else "[,' \u00a0\u202f]"
-    plain = cell.replace("\u2212", "-")
-    if re.match(rf"-?[1-9]\d{{0,2}}({grouping}\d{{3}})+\b", plain):
-        plain = re.sub(grouping, "", plain)
-    try:
-        number = float(plain.replace(",", ".") if decimal_mark == "," else plain)
-    except ValueError:
-        is_date = re.search(
-            r"\d[-/:.]\d+[-/:.]\d|\d[-/:]\d|\d[-. ]+[A-Za-z]{3}\b|\b[A-Za-z]{3}[-. ]+\d", cell
-        )
-        raise ValueError("was turned into a date" if is_date else "is not a number") from None
-    if not math.isfinite(number) or (whole and number % 1):
-        raise ValueError(f"is not a {'whole' if whole else 'finite'} number")
-    return number
+    return read_number(cell, decimal_mark, whole)
