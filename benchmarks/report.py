@@ -1,6 +1,7 @@
 """Time `dqn report` on 300 made-up runs of 10M steps, over few games and over many."""
 
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -42,10 +43,14 @@ def main():
         with tempfile.TemporaryDirectory() as root:
             for job in product([*reference_scores()][:games], range(1, variants + 1), range(seeds)):
                 write_run(Path(root), *job)
-            started = time.monotonic()
+            started, spent = time.monotonic(), sum(os.times()[2:4])
             subprocess.run([*DQN, "report", f"runs={root}"], check=True, stdout=subprocess.DEVNULL)
             times.append(time.monotonic() - started)
-        print(f"{games} games, {variants} variants, {seeds} seeds: {times[-1]:.1f} s")
+        shape, spent = (
+            f"{games} games, {variants} variants, {seeds} seeds",
+            sum(os.times()[2:4]) - spent,
+        )
+        print(f"{shape}: {times[-1]:.1f} s, and {spent:.1f} CPU seconds")
     verdict(max(times) < TARGET_SECONDS, f"300 runs in under {TARGET_SECONDS} s")
 
 

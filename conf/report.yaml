@@ -12,6 +12,9 @@ hydra:
       Turn run folders into figures, tables and one page.
 
         dqn report runs=outputs/NAME
+        dqn report runs=outputs/NAME baselines=dopamine variants=DQN,Rainbow
+        dqn report runs=outputs/NAME games=pong,breakout plot=Loss columns=1
+        dqn report runs=outputs/NAME 'names=n_step=1:1-step,n_step=4:4-step'
 
       == Keys (key=value) ==
       ${dqn.keys:report}

@@ -7,7 +7,6 @@ from contextlib import suppress
 from unittest import mock
 
 import pytest
-
 from dqn.support.imports import loading_torch
 
 IMPORT_ALL_BUT = """

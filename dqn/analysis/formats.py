@@ -3,9 +3,17 @@
 import csv
 import io
 import re
+import textwrap
+import unicodedata
 from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dqn.support.terminal import printable
 
 Rows = Sequence[Sequence[object]]  # the first row holds the headings
+HEADING_WIDTH = 12
+WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+NEW_LINE = r"\\"
 LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after \\ these would be its arguments
@@ -15,8 +23,41 @@ LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
     "±": r"$\pm$",
+    "†": r"$^\dagger$",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "\N{EN DASH}": "--",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    **{
+        unicodedata.lookup(f"GREEK {case} LETTER {name.replace('ambda', 'amda')}"): rf"$\{name}$"
+        for case, names in {
+            "SMALL": "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi "
+            "rho sigma tau upsilon phi chi psi omega",
+            "CAPITAL": "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega",
+        }.items()
+        for name in names.split()
+    },
 }
+
+
+class Bold(str):
+    """A cell that LaTeX sets in bold."""
+
+
+class Heading(str):
+    """A row of its own, which names the rows below it."""
+
+
+class Span(str):
+    """A row's last cell, which runs over all the remaining columns."""
+
+
+class Table(NamedTuple):
+    rows: Rows
+    note: str
 
 
 def to_csv(rows: Rows) -> str:
@@ -41,16 +82,37 @@ def to_markdown(rows: Rows, text_columns: int, note: str) -> str:
 
 
 def to_latex(rows: Rows, text_columns: int, note: str) -> str:
-    def line(row: Sequence[object]) -> str:
-        cells = ["".join(LATEX.get(c, c) for c in _one_line(cell)) for cell in row]
-        cells[text_columns:] = [re.sub(r"-(?=\d)", "$-$", cell) for cell in cells[text_columns:]]
+    count = len(rows[0])
+
+    def latex(cell: object, column: int) -> str:
+        text = "".join(LATEX.get(letter, letter) for letter in _one_line(cell))
+        if column >= text_columns:
+            text = re.sub(r"(?<![\w.])-(?=\d)", "$-$", text)
+        if isinstance(cell, Bold):
+            return r"\textbf{" + r"\boldmath " * ("$-$" in text) + text + "}"
+        if isinstance(cell, Heading):
+            return rf"\multicolumn{{{count}}}{{l}}{{\textit{{{text}}}}}"
+        if isinstance(cell, Span):
+            return rf"\multicolumn{{{count - column}}}{{c}}{{{text}}}"
+        return text
+
+    def line(cells: Sequence[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    columns = "l" * text_columns + "r" * (len(rows[0]) - text_columns)
-    lines = [f"% {note}", r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}"]
-    lines += [r"\toprule", line(rows[0]), r"\midrule", *map(line, rows[1:]), r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    # A long heading would make its column too wide for the page.
+    stacked = [
+        [latex(part, 0) for part in textwrap.wrap(_one_line(cell), HEADING_WIDTH, **WHOLE_WORDS)]
+        for cell in rows[0]
+    ]
+    headings = [rf"\shortstack[r]{{{NEW_LINE.join(h)}}}" if h[1:] else "".join(h) for h in stacked]
+    columns = "l" * text_columns + "r" * (count - text_columns)
+    lines = [f"% {_one_line(note)}", r"% Needs \usepackage{booktabs}."]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(headings)]
+    for at, row in enumerate(rows[1:]):
+        lines += [r"\midrule"] * (at == 0 or isinstance(row[0], Heading))
+        lines.append(line([latex(cell, column) for column, cell in enumerate(row)]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _one_line(cell: object) -> str:
-    return " ".join(str(cell).split())
+    return printable(str(cell))

@@ -1,154 +1,138 @@
 """`dqn report` turns run folders into figures, tables and one page."""
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
-from dqn.analysis import figures, tables
+from dqn.analysis import console, paper_tables, tables
+from dqn.analysis.cells import Flag, Study
 from dqn.analysis.comparison import Comparison, compare
-from dqn.analysis.formats import to_csv, to_latex, to_markdown
-from dqn.analysis.study import Flag, Study, build_study
+from dqn.analysis.formats import Rows, Table, to_csv, to_latex, to_markdown
+from dqn.analysis.gallery import Gallery
+from dqn.analysis.logged import read_logged
+from dqn.analysis.looks import paper_style
+from dqn.analysis.results import SCORES, phase_of
+from dqn.analysis.study import build_study
 from dqn.runs.discovery import find_runs
 from dqn.settings import ReportSettings
+from dqn.settings.keys import idle_keys
 from dqn.support import plotting
 from dqn.support.files import user_path, write_text
 from dqn.support.pages import write_page
-from dqn.support.terminal import printable, say, table
+from dqn.support.terminal import say
 
-FIGURE_NAMES = (
-    r"((training|evaluation)-(frames|time)|(aggregates|profiles|improvement)(-\d+)?)\.(png|pdf)"
-)
-BAND = "Lines are means over seeds, and bands are 95% bootstrap intervals."
-MOST_FLAGS_PRINTED = 30
+KINDS = dict(zip(("eval", "best", "train"), SCORES, strict=True))
 
 
 def write_report(settings: ReportSettings) -> Path:
     """Writes the report and returns the path of its page."""
-    root, runs = find_runs(settings.runs)
-    study = build_study(runs)
-    phase = _phase(study, settings.scores)
-    compared = [compare(study, protocol, f"final_{phase}") for protocol in study.protocols]
-    names = [*study.games, *(variant.name for variant in study.variants)]
+    for key, reason in idle_keys(settings).items():
+        if getattr(settings, key) != getattr(ReportSettings(), key):
+            say(f"Warning: {key} has no effect, because {reason}.")
+    with paper_style(settings):  # a wrong font or style is refused before the runs are read
+        root, runs = find_runs(settings.runs)
+    study = build_study(runs, settings)
+    metrics = read_logged(study, settings.plot) if settings.plot else {}
+    kinds = _kinds(study, settings)
+    comparisons = [
+        comparison
+        for kind in kinds
+        for protocol in study.protocols_of(phase_of(kind))
+        if (comparison := compare(study, protocol, kind))
+        and (kind == kinds[0] or any(variant.is_baseline for variant in comparison.aggregates))
+    ]
+    names = [*map(study.title, study.games), *(variant.name for variant in study.variants)]
+    names += [study.new_names.get(metric, metric) for metric in metrics]
     if undrawable := [name for name in names if plotting.drawable(name) != name]:
         meaning = "Figures give these letters as code points. Install a font that has them."
         study.flags.append(Flag("no font", "; ".join(undrawable), meaning))
+    study.flags = list(dict.fromkeys(study.flags))
 
     output = user_path(settings.output) if settings.output else root / "report"
     output.mkdir(parents=True, exist_ok=True)
-    gallery = _Gallery(output)
-    with plotting.style(names):
-        curves = _curves(study, gallery)
-        sections = [
-            _section(study, comparison, number if len(compared) > 1 else 0, phase, gallery)
-            for number, comparison in enumerate(compared, 1)
-            if comparison
-        ]
+    with paper_style(settings, names):
+        gallery = Gallery(output, study, settings)
+        curves = [*gallery.learning_curves(), *gallery.aggregate_curves()]
+        curves += gallery.metric_curves(metrics)
+        sections = [_section(one, one.score == kinds[0], gallery) for one in comparisons]
     gallery.remove_stale()
+    for_paper = {
+        "scores": paper_tables.scores(study, kinds),
+        "aggregates": paper_tables.aggregates(study, comparisons),
+        "hyperparameters": paper_tables.hyperparameters(study),
+    }
+    _write_tables(output, study, comparisons, gallery.data(), for_paper)
 
-    shown = tables.scores_shown(study)
-    for name, text in {
-        "scores.csv": to_csv(tables.scores(study)),
-        "scores.md": to_markdown(shown, 2, tables.SCORES_NOTE),
-        "scores.tex": to_latex(shown, 2, tables.SCORES_NOTE),
-        "aggregates.csv": to_csv(
-            tables.aggregates(study, [c for c in compared if c], f"final_{phase}")
-        ),
-        "runs.csv": to_csv(tables.runs(study)),
-        "flags.csv": to_csv([Flag._fields, *study.flags]),
-    }.items():
-        write_text(output / name, text)
     overview = (
-        f"Runs: {len(runs)}, of which {sum(len(cell.counted) for cell in study.cells)} count. "
-        f"Games: {len(study.games)}. Variants: {len(study.variants)}."
+        f"Runs: {len(runs)}, of which {len(study.counted)} count. Games: {len(study.games)}. "
+        f"Variants: {sum(not variant.is_baseline for variant in study.variants)}."
     )
+    if baselines := sum(variant.is_baseline for variant in study.variants):
+        overview += f" Baselines: {baselines}."
     write_page(
         output / "report.html",
         "report.html",
         title=root.name,
         overview=overview,
         flags=study.flags,
-        scores=shown,
-        scores_note=tables.SCORES_NOTE,
+        scores=tables.scores_shown(study),
+        scores_note=tables.scores_note(study),
         sections=sections,
         curves=curves,
         settings=tables.settings(study),
         runs=[[_brief(cell) for cell in row] for row in tables.runs(study)],
     )
-
-    text_rows = [list(map(str, row)) for row in shown]
-    say(f"{table(text_rows[0], text_rows[1:], right=range(2, 6))}\n\n{overview}")
-    for flag in study.flags[:MOST_FLAGS_PRINTED]:
-        say(printable(f"Flag ({flag.kind}) {flag.where}: {flag.meaning}"))
-    if more := study.flags[MOST_FLAGS_PRINTED:]:
-        say(f"The page has {len(more)} more flags.")
-    say(f"Wrote {output / 'report.html'}, with figures and tables beside it.")
+    console.print_scores(study, kinds)
+    say(f"\n{overview}")
+    console.print_flags(study)
+    say(f"Wrote this page, with figures and tables beside it:\n  {output / 'report.html'}")
     return output / "report.html"
 
 
-class _Gallery:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._names: set[str] = set()
-
-    def add(self, name: str, figure: Figure, caption: str) -> tuple[bytes, str]:
-        self._names.add(name)
-        plotting.save(figure, self._folder / f"{name}.pdf")
-        return plotting.save(figure, self._folder / f"{name}.png"), caption
-
-    def remove_stale(self) -> None:
-        """Deletes the figures that an earlier report left and this one does not have."""
-        for path in self._folder.iterdir():
-            if re.fullmatch(FIGURE_NAMES, path.name) and path.stem not in self._names:
-                path.unlink()
+def _kinds(study: Study, settings: ReportSettings) -> list[str]:
+    """The score that games are compared by, and then any other that baselines have."""
+    evaluated = [result.final_evaluation is not None for result in study.counted]
+    is_asked_for = settings.evaluation not in ("auto", "training")
+    auto = "eval" if (any if is_asked_for else all)(evaluated) else "train"
+    baselines = [cell for cell in study.cells if cell.variant.is_baseline]
+    theirs = [kind for kind in SCORES if any(cell.scores(kind) for cell in baselines)]
+    return list(dict.fromkeys([KINDS.get(settings.scores, KINDS[auto]), *theirs]))
 
 
-def _phase(study: Study, wanted: str) -> str:
-    if wanted != "auto":
-        return {"eval": "evaluation", "train": "training"}[wanted]
-    counted = [result for cell in study.cells for result in cell.counted]
-    return "evaluation" if all(r.final_evaluation is not None for r in counted) else "training"
-
-
-def _curves(study: Study, gallery: _Gallery) -> list[tuple[bytes, str]]:
-    looks = figures.looks_of(study.variants)
-    results = [result for cell in study.cells for result in cell.counted + cell.left_out]
-    phases = ["training"] + ["evaluation"] * any(len(result.evaluations) for result in results)
-    return [
-        gallery.add(
-            f"{phase}-{axis}",
-            figures.curves(study, looks, phase, axis),
-            f"{phase.title()} score against {axis}. {BAND}",
-        )
-        for phase in phases
-        for axis in ("frames", "time")
-    ]
-
-
-def _section(
-    study: Study, comparison: Comparison, number: int, phase: str, gallery: _Gallery
-) -> dict[str, Any]:
-    looks, score, suffix = (
-        figures.looks_of(study.variants),
-        f"final {phase}",
-        f"-{number}" * bool(number),
-    )
-    drawn = [
-        ("aggregates", figures.aggregates(comparison, looks, score), "Aggregate scores."),
-        ("profiles", figures.profiles(comparison, looks, score), "Performance profiles."),
-    ]
-    if comparison.improvements:
-        figure = figures.improvements(comparison, looks)
-        drawn.append(("improvement", figure, "Probability of improvement."))
+def _section(comparison: Comparison, is_main: bool, gallery: Gallery) -> dict[str, Any]:
+    score = comparison.score.replace("_", " ")
+    number = gallery.protocol_suffix(phase_of(comparison.score), comparison.protocol)
     return {
-        "number": number,
+        "title": score + number.replace("-", ", protocol "),
         "description": f"Human-normalised {score} scores (0 is random play, 1 a human's) with 95% "
         f"stratified bootstrap intervals, on {', '.join(comparison.games)}. "
         f"Protocol: {comparison.protocol}.",
         "rows": tables.aggregates_shown(comparison),
-        "figures": [gallery.add(name + suffix, figure, text) for name, figure, text in drawn],
+        "caveats": bool(comparison.medians),
+        "figures": gallery.across_games(comparison, is_main),
     }
+
+
+def _write_tables(
+    output: Path,
+    study: Study,
+    comparisons: Sequence[Comparison],
+    figure_data: dict[str, Rows],
+    for_paper: dict[str, Table],
+) -> None:
+    headings, *aggregates = tables.aggregates(study, comparisons)
+    data = figure_data | {
+        "scores.csv": tables.scores(study),
+        "aggregates.csv": [headings, *aggregates],
+        "improvement.csv": [headings, *(row for row in aggregates if row[1] == tables.IMPROVEMENT)],
+        "runs.csv": tables.runs(study),
+        "flags.csv": [Flag._fields, *study.flags],
+    }
+    texts = {name: to_csv(rows) for name, rows in data.items()}
+    texts["scores.md"] = to_markdown(tables.scores_shown(study), 2, tables.scores_note(study))
+    texts |= {f"{name}.tex": to_latex(rows, 1, note) for name, (rows, note) in for_paper.items()}
+    for name, text in texts.items():
+        write_text(output / name, text)
 
 
 def _brief(cell: object) -> object:

@@ -1,6 +1,7 @@
 """Computes one run's scores from its episodes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +10,11 @@ import numpy as np
 
 from dqn.runs.discovery import StoredRun
 from dqn.runs.episodes import COLUMNS
+from dqn.runs.evaluations import Protocol
 from dqn.settings import Settings
 from dqn.types import Array
 
+SCORES = ("final_evaluation", "best_evaluation", "final_training")
 FINAL_SHARE = 0.1  # the final training score averages this last share of a run
 WINDOW_SHARE = 0.05  # each point of a training curve averages this share of a run
 
@@ -24,11 +27,21 @@ class Budget(NamedTuple):
         return f"{self.steps:,} steps" if self.steps < math.inf else f"{self.minutes:g} minutes"
 
 
+class Score(NamedTuple):
+    mean: float
+    episodes: int | None  # a baseline does not say
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     run: StoredRun
     settings: Settings
     episodes: Array = field(default_factory=lambda: np.empty(0, COLUMNS))
+    # Kept evaluations, played under `scored_under`, take the place of those made during training.
+    kept: Mapping[str, Score | None] = field(default_factory=dict)
+    snapshots: Array | None = None
+    scored_under: Protocol | None = None
+    window_frames: float | None = None  # of a baseline's training scores, which ours then match
 
     @property
     def budget(self) -> Budget:
@@ -42,57 +55,99 @@ class Result:
         episodes: Array = self.episodes[self.episodes["phase"] == "train"]
         return episodes
 
-    @cached_property
+    @property
     def evaluations(self) -> Array:
         """Returns one row per evaluation, with the mean of its episodes as the score."""
-        episodes = self.episodes[self.episodes["phase"] == "eval"]
-        _, first, counts = np.unique(episodes["step"], return_index=True, return_counts=True)
-        rows: Array = episodes[first]
-        if len(rows):
-            rows["score"] = np.add.reduceat(episodes["score"], first) / counts
-        return rows
+        return self._logged[0] if self.snapshots is None else self.snapshots
 
     @property
     def final_evaluation(self) -> float | None:
         """Returns None if the run was not evaluated at its last step."""
-        rows = self.evaluations
-        return (
-            float(rows["score"][-1]) if len(rows) and rows["step"][-1] >= self.run.steps else None
-        )
+        return self._mean("final_evaluation")
 
     @property
     def best_evaluation(self) -> float | None:
-        return float(self.evaluations["score"].max()) if len(self.evaluations) else None
+        return self._mean("best_evaluation")
 
     @property
     def final_training(self) -> float | None:
-        episodes = self.training
-        late = (episodes["step"] > (1 - FINAL_SHARE) * self.run.steps).sum()
-        return (
-            float(episodes["score"][-max(late, self.min_episodes) :].mean())
-            if len(episodes)
-            else None
-        )
+        return self._mean("final_training")
+
+    def score(self, name: str) -> Score | None:
+        """`name` is one of `SCORES`."""
+        if name in self.kept:
+            return self.kept[name]
+        if name == "final_training":
+            return self._final_training
+        rows, counts = self._logged
+        if not len(rows) or (name == "final_evaluation" and rows["step"][-1] < self.run.steps):
+            return None
+        at = -1 if name == "final_evaluation" else rows["score"].argmax()
+        return Score(float(rows["score"][at]), int(counts[at]))
 
     @property
     def min_episodes(self) -> int:
         """A training mean covers at least one episode per env, as long episodes end in bursts."""
         return self.settings.runner.num_envs
 
+    @property
+    def frames_per_step(self) -> int:
+        return self.settings.preprocessing.frame_skip if self.settings.env.is_atari else 1
+
+    @property
+    def frames(self) -> float:
+        """How far it trained. The last vector step may pass the budget, which does not count."""
+        return min(self.run.steps, self.budget.steps) * self.frames_per_step
+
+    def protocol(self, phase: str) -> Protocol:
+        settings = self.settings
+        trained = Protocol(settings.env, settings.preprocessing, settings.runner.eval_epsilon)
+        return trained if phase == "training" else self.scored_under or trained
+
     def positions(self, rows: Array, axis: str) -> Array:
         """Returns where `rows` lie on the axis `frames`, or on the axis `time` in seconds."""
         if axis == "time":
             return rows["seconds"]
-        skip = self.settings.preprocessing.frame_skip if self.settings.env.is_atari else 1
-        return np.asarray(rows["step"] * float(skip))
+        return np.asarray(rows["step"] * float(self.frames_per_step))
 
-    def training_curve(self, axis: str, points: Array) -> Array:
-        """Returns the mean score of the episodes that ended just before each point."""
-        positions, sums = (
-            self.positions(self.training, axis),
-            np.append(0, self.training["score"].cumsum()),
-        )
-        ends = positions.searchsorted(points, "right")
-        starts = positions.searchsorted(points - WINDOW_SHARE * points[-1], "right")
-        starts = np.minimum(starts, ends - self.min_episodes).clip(0)
-        return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
+    def training_curve(self, axis: str, points: Array, window: float | None = None) -> Array:
+        """Returns the mean score of the episodes that ended within `window` before each point."""
+        window = WINDOW_SHARE * points[-1] if window is None else window
+        positions = self.positions(self.training, axis)
+        return trailing_means(positions, self.training["score"], points, window, self.min_episodes)
+
+    def _mean(self, name: str) -> float | None:
+        return score.mean if (score := self.score(name)) else None
+
+    @cached_property
+    def _logged(self) -> tuple[Array, Array]:
+        """The evaluations made during training, and the number of episodes in each."""
+        episodes = self.episodes[self.episodes["phase"] == "eval"]
+        _, first, counts = np.unique(episodes["step"], return_index=True, return_counts=True)
+        rows: Array = episodes[first]
+        if len(rows):
+            rows["score"] = np.add.reduceat(episodes["score"], first) / counts
+        return rows, counts
+
+    @cached_property
+    def _final_training(self) -> Score | None:
+        start = (1 - FINAL_SHARE) * self.run.steps
+        if self.window_frames:
+            start = self.run.steps - self.window_frames / self.frames_per_step
+        late = (self.training["step"] > start).sum()
+        scores = self.training["score"][-max(late, self.min_episodes) :]
+        return Score(float(scores.mean()), len(scores)) if len(scores) else None
+
+
+def phase_of(score: str) -> str:
+    """Returns training or evaluation."""
+    return score.partition("_")[2]
+
+
+def trailing_means(
+    positions: Array, values: Array, points: Array, window: float, fewest: int = 1
+) -> Array:
+    """Averages the values within `window` before each point, or the last `fewest` if more."""
+    sums, ends = np.append(0, values.cumsum()), positions.searchsorted(points, "right")
+    starts = np.minimum(positions.searchsorted(points - window, "right"), ends - fewest).clip(0)
+    return np.asarray((sums[ends] - sums[starts]) / (ends - starts))

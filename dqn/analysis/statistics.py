@@ -38,12 +38,14 @@ def optimality_gap(scores: Scores) -> Array:
 
 def interquartile_mean(scores: Scores) -> Array:
     values = np.concatenate(list(scores), -1)
-    weights = np.concatenate([np.full(g.shape[-1], 1 / g.shape[-1] / len(scores)) for g in scores])
     order = values.argsort(-1)
-    upper = weights[order].cumsum(-1)
-    cut = len(weights) // 4 / len(weights)  # a trimmed mean drops only whole runs
-    kept = upper.clip(cut, 1 - cut) - (upper - weights[order]).clip(cut, 1 - cut)
-    return np.asarray((np.take_along_axis(values, order, -1) * kept).sum(-1) / (1 - 2 * cut))
+    return _middle_mean(np.take_along_axis(values, order, -1), _run_weights(scores)[order])
+
+
+def estimated_median(scores: Scores, weights: Sequence[float]) -> Array:
+    """The regression of Aitchison et al. (2022), which was fitted to scores in percent."""
+    logs = [np.log10(1 + 100 * game.mean(-1).clip(0)) for game in scores]
+    return np.asarray((10 ** np.tensordot(weights, logs, 1) - 1) / 100)
 
 
 def profile(scores: Scores, thresholds: Array) -> Array:
@@ -81,3 +83,29 @@ def band(curves: Array) -> Estimate:
         return Estimate(value, value * np.nan, value * np.nan)
     counts = np.random.default_rng(0).multinomial(seeds, [1 / seeds] * seeds, RESAMPLES // 2)
     return Estimate(value, *np.percentile(curves.T @ counts.T / seeds, [2.5, 97.5], axis=1))
+
+
+def interquartile_band(curves: Scores) -> Estimate:
+    """The IQM at each point of (points, seeds) curves. The bootstrap resamples whole curves.
+
+    A resample only reweighs the runs, so each point is sorted once and not for each resample.
+    """
+    value, rng = interquartile_mean(curves), np.random.default_rng(0)
+    seeds = [game.shape[-1] for game in curves]
+    if max(seeds) == 1:
+        return Estimate(value, value * np.nan, value * np.nan)
+    counts = np.hstack([rng.multinomial(n, [1 / n] * n, RESAMPLES // 2) for n in seeds])
+    weights, values = counts * _run_weights(curves), np.hstack(list(curves))
+    drawn = [_middle_mean(np.sort(point), weights[:, point.argsort()]) for point in values]
+    return Estimate(value, *np.percentile(drawn, [2.5, 97.5], axis=1))
+
+
+def _run_weights(scores: Scores) -> Array:
+    return np.concatenate([np.full(g.shape[-1], 1 / g.shape[-1] / len(scores)) for g in scores])
+
+
+def _middle_mean(ascending: Array, weights: Array) -> Array:
+    runs, upper = weights.shape[-1], weights.cumsum(-1)
+    cut = runs // 4 / runs  # a trimmed mean drops only whole runs
+    kept = upper.clip(cut, 1 - cut) - (upper - weights).clip(cut, 1 - cut)
+    return np.asarray((ascending * kept).sum(-1) / (1 - 2 * cut))

@@ -1,62 +1,59 @@
 """Sorts runs into cells of one game and one variant, and flags what must not be averaged."""
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import replace
 
+from dqn.analysis.baselines.matching import add_baselines, baseline_variants
+from dqn.analysis.baselines.sources import load_baselines
+from dqn.analysis.cells import Cell, Flag, Study
+from dqn.analysis.evaluations import BEST, FINAL, use_kept_evaluations
 from dqn.analysis.results import Result
+from dqn.analysis.selection import choose_games, choose_variants, new_names
 from dqn.analysis.variants import Variant, find_variants
 from dqn.envs.human_scores import reference_scores
 from dqn.errors import DamagedFileError, DqnError, explain
 from dqn.runs.discovery import StoredRun
 from dqn.runs.episodes import read_episodes
+from dqn.settings import ReportSettings
 from dqn.settings.identity import decides_learning, describe
 
-
-class Flag(NamedTuple):
-    kind: str
-    where: str
-    meaning: str
+__all__ = ["Cell", "Flag", "Study", "build_study"]
 
 
-@dataclass
-class Cell:
-    game: str
-    variant: Variant
-    counted: list[Result] = field(default_factory=list)  # one for each seed
-    left_out: list[Result] = field(default_factory=list)
+def build_study(runs: Sequence[StoredRun], settings: ReportSettings | None = None) -> Study:
+    settings = settings or ReportSettings()
+    members, flags = _group(runs)
+    every_game = sorted({game for game, _ in members})
+    games = choose_games(settings.games, every_game)
+    ours = sorted({v for game, v in members if game in games}, key=lambda v: _natural(v.name))
+    published = load_baselines(settings.baselines, games, settings.baselines_url)
+    if settings.baselines and not published:
+        meaning = "It has nothing for these games."
+        flags.append(Flag("no baseline", ", ".join(settings.baselines), meaning))
+    theirs = baseline_variants(published, ours)
+    by_name = {variant.name: variant for variant in ours + theirs}
+    chosen = choose_variants(settings.variants, [v.name for v in ours], [v.name for v in theirs])
+    names = new_names(settings.names, [*by_name], every_game, settings.plot)
+    shown = {by_name[old]: replace(by_name[old], name=names.get(old, old)) for old in chosen}
 
-    @property
-    def name(self) -> str:
-        return f"{self.game}, {self.variant.name}"
-
-    @property
-    def budget(self) -> str | None:
-        return str(self.counted[0].budget) if self.counted else None
-
-
-@dataclass
-class Study:
-    cells: list[Cell]
-    flags: list[Flag]
-
-    @property
-    def games(self) -> list[str]:
-        return sorted({cell.game for cell in self.cells})
-
-    @property
-    def variants(self) -> list[Variant]:
-        return sorted({cell.variant for cell in self.cells}, key=lambda v: _natural(v.name))
-
-    @property
-    def protocols(self) -> list[str]:
-        return list(dict.fromkeys(variant.protocol for variant in self.variants))
+    study = Study([], flags, [*shown.values()], names)
+    for game, variant in itertools.product(games, shown):
+        if results := members.get((game, variant)):
+            study.cells.append(Cell(game, shown[variant]))
+            study.flags += _fill(study.cells[-1], results)
+    use_kept_evaluations(study, settings.evaluation, BEST if settings.scores == "best" else FINAL)
+    study.flags += [*_missing(study), *_mixtures(study)]
+    add_baselines(study, published)
+    study.cells.sort(key=lambda cell: (games.index(cell.game), study.order.index(cell.variant)))
+    return study
 
 
-def build_study(runs: Sequence[StoredRun]) -> Study:
+def _group(runs: Sequence[StoredRun]) -> tuple[dict[tuple[str, Variant], list[Result]], list[Flag]]:
+    """Returns the runs by game and variant, and a flag for each that cannot be read."""
     flags, results = [], []
     for run in runs:
         try:
@@ -65,16 +62,10 @@ def build_study(runs: Sequence[StoredRun]) -> Study:
             flags.append(Flag("unreadable", run.name, f"Left out. {explain(error)}"))
     if not results:
         raise DqnError("\n".join(["No run can be read.", *(flag.meaning for flag in flags[:5])]))
-
     members = defaultdict(list)
     for result, variant in zip(results, find_variants([r.settings for r in results]), strict=True):
         members[result.settings.env.id, variant].append(result)
-    order = sorted(members, key=lambda key: (key[0], _natural(key[1].name)))
-    study = Study([Cell(*key) for key in order], flags)
-    for cell in study.cells:
-        study.flags += _fill(cell, members[cell.game, cell.variant])
-    study.flags += [*_missing(study), *_mixtures(study)]
-    return study
+    return members, flags
 
 
 def _load(run: StoredRun) -> Result:
@@ -142,7 +133,7 @@ def _fill(cell: Cell, results: list[Result]) -> Iterator[Flag]:
 def _missing(study: Study) -> Iterator[Flag]:
     for protocol in study.protocols:
         cells = {(c.game, c.variant): c for c in study.cells if c.variant.protocol == protocol}
-        seeds = {key: {r.settings.seed for r in c.counted + c.left_out} for key, c in cells.items()}
+        seeds = {key: {r.settings.seed for r in c.results} for key, c in cells.items()}
         every = set().union(*seeds.values())
         for game in sorted({game for game, _ in cells}):
             for variant in (v for v in study.variants if v.protocol == protocol):
@@ -152,11 +143,16 @@ def _missing(study: Study) -> Iterator[Flag]:
 
 
 def _mixtures(study: Study) -> Iterator[Flag]:
-    if len(study.protocols) > 1:
-        for number, protocol in enumerate(study.protocols, 1):
-            names = "; ".join(v.name for v in study.variants if v.protocol == protocol)
-            meaning = f"Protocol {number} is never pooled or ranked with another: {protocol}."
-            yield Flag("mixed protocols", names, meaning)
+    for phase in ("training", "evaluation"):
+        protocols = study.protocols_of(phase)
+        if protocols[1:] and (phase == "training" or protocols != study.protocols):
+            for number, protocol in enumerate(protocols, 1):
+                names = "; ".join(
+                    v.name for v in study.variants if v.protocol_of(phase) == protocol
+                )
+                title = "Protocol" if phase == "training" else "Evaluation protocol"
+                meaning = f"{title} {number} is never pooled or ranked with another: {protocol}."
+                yield Flag("mixed protocols", names, meaning)
     by_budget = defaultdict(list)
     for cell in study.cells:
         if cell.counted:

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from dqn.envs.protocol import describe_protocol
+from dqn.runs.evaluations import Protocol
 from dqn.runs.folder import LATEST_POLICY
 from dqn.settings import Crop, Settings
 from dqn.settings.games import find_game
@@ -23,6 +24,11 @@ class Variant:
     name: str
     protocol: str
     settings: dict[str, Any]
+    scored_under: str | None = None  # the protocol of its evaluations, if not that of its training
+    is_baseline: bool = False
+
+    def protocol_of(self, phase: str) -> str:
+        return self.protocol if phase == "training" else self.scored_under or self.protocol
 
 
 def find_variants(runs: Sequence[Settings]) -> list[Variant]:
@@ -48,6 +54,15 @@ def show(value: Any, brief: bool = False) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def describe_rules(protocol: Protocol) -> str:
+    """Describes the rules of play. The crop is left out, as it belongs to the agent."""
+    uncropped = protocol.preprocessing.model_copy(update={"crop": Crop()})
+    rules = describe_protocol(protocol.env, uncropped)
+    if not protocol.env.is_atari:
+        return rules
+    return f"{rules}, evaluation at epsilon {protocol.epsilon:g}"
+
+
 def _settings(run: Settings) -> dict[str, Any]:
     settings = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
     if run.warm_start:
@@ -64,11 +79,7 @@ def _source(path: PurePath, game: str) -> str:
 
 
 def _protocol(run: Settings) -> str:
-    """Describes the rules of play. The crop is left out, as it belongs to the agent."""
-    rules = describe_protocol(run.env, run.preprocessing.model_copy(update={"crop": Crop()}))
-    if not run.env.is_atari:
-        return rules
-    return f"{rules}, evaluation at epsilon {run.runner.eval_epsilon:g}"
+    return describe_rules(Protocol(run.env, run.preprocessing, run.runner.eval_epsilon))
 
 
 def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from dqn.config.groups import GROUPS, quote
-from dqn.envs.catalog import suites
+from dqn.envs.catalog import find_suite
 from dqn.errors import ConfigError
 from dqn.settings import Section, Settings
 from dqn.settings.games import find_game, squash
@@ -13,8 +13,10 @@ from dqn.settings.keys import declared_keys
 from dqn.settings.validation import keys_meant
 from dqn.support.files import user_path
 
-PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs")
-TEXT_KEYS = (*PATH_KEYS, "name", "env.id")
+PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs", "baselines")
+TEXT_KEYS = (*PATH_KEYS, "name", "env.id", "baselines_url", "evaluation", "font")
+# What parts each list of names. The name of a variant has commas too, but with a space after them.
+NAME_LISTS = {"games": ",", "plot": ",", "style": ",", "variants": ",(?! )", "names": ",(?! )"}
 LARGE_COUNTS = ("_steps", "_step", "_updates", "capacity", "episode_frames")
 
 
@@ -45,6 +47,8 @@ def respell(argument: str, sweeping: bool = False) -> str:
     key, equals, value = argument.partition("=")
     if key in GROUPS and "null" in value.lower().split(","):
         raise ConfigError(f"{argument}: {key} needs one of its options. Name one, or leave it out.")
+    if key in NAME_LISTS and value.startswith("["):
+        return argument
     if not equals or argument.startswith("-") or value[:1] in ("'", '"') or value == "null":
         return argument
     if "None" in value.split(",") and not (key in PATH_KEYS and user_path(value).exists()):
@@ -62,11 +66,10 @@ def respell(argument: str, sweeping: bool = False) -> str:
             raise ConfigError(f"{key}= is empty. Give it a value, or leave it out.")
         if key in PATH_KEYS and user_path(value).exists():
             # It is a path as it stands, whatever Hydra would make of its commas and braces.
-            literal = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
-            return f"{key}={quote(literal)}"
-        if key == "runs" and "," in value:
+            return f"{key}={quote(_literal(value))}"
+        if key in ("runs", "baselines") and "," in value:
             return (
-                f"runs=[{','.join(quote(part.strip()) for part in value.strip('[]').split(','))}]"
+                f"{key}=[{','.join(quote(part.strip()) for part in value.strip('[]').split(','))}]"
             )
         return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
     _refuse_thousands(key, value, sweeping)
@@ -88,10 +91,26 @@ def _refuse_thousands(key: str, value: str, sweeping: bool) -> None:
 
 
 def _env_options(name: str, sweeping: bool) -> tuple[str, ...]:
-    if suite := suites().get(squash(name).replace("100k", "26")):
+    if suite := find_suite(name):
         if not sweeping:
             raise ConfigError(f"env={name} is a suite of {len(suite)} games. To sweep, add -m.")
         return suite
     if re.fullmatch(r"cartpole(v1)?", squash(name)):
         return ("cartpole",)
     return (find_game(name) or name,)
+
+
+def quote_names(argument: str) -> str:
+    """Lets `variants=n_step=1,n_step=4` and the report's other lists go without quotes."""
+    key, _, value = argument.partition("=")
+    inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    if key not in NAME_LISTS or value == "null" or re.search(r"""(^|,) *['"]""", inner):
+        return argument
+    inner = inner[1:-1] if inner.startswith("{") and inner.endswith("}") else inner
+    names = [name.strip() for name in re.split(NAME_LISTS[key], inner) if name.strip()]
+    return f"{key}=[{','.join(quote(_literal(name)) for name in names)}]"
+
+
+def _literal(text: str) -> str:
+    """Keeps OmegaConf from reading `${` as an interpolation."""
+    return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", text)

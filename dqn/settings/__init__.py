@@ -17,12 +17,12 @@ from dqn.settings.commands import (
     ExportSettings,
     InspectSettings,
     PlaySettings,
-    ReportSettings,
     StatusSettings,
 )
 from dqn.settings.env import Crop, EnvSettings, Preprocessing
 from dqn.settings.fields import Section, Workers, differences, flatten
 from dqn.settings.network import NetworkSettings
+from dqn.settings.report import ReportSettings
 from dqn.settings.rewards import RewardSettings
 from dqn.settings.run import (
     CheckpointSettings,

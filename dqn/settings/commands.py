@@ -17,11 +17,11 @@ from dqn.settings.fields import (
     Workers,
 )
 from dqn.settings.keys import COMMAND, Condition
+from dqn.settings.report import RUNS, ReportSettings
 
 DEVICES = "auto, cpu, cuda, cuda:N or mps. auto takes a GPU if there is one."
 TRUST = "Let a stored run import the code of yours that it names."
 POLICY = "A run folder, for its latest policy, or a policy file."
-RUNS = "A folder with runs at any depth, or several as a,b."
 Speed = Annotated[Float, Field(ge=0.01, le=100)]
 FILMING = Condition(lambda now: now.section.video or now.section.gif, "video and gif are off")
 
@@ -120,17 +120,6 @@ class PlaySettings(Section):
 
 class StatusSettings(Section):
     runs: Annotated[str | tuple[str, ...] | None, COMMAND(RUNS)] = "outputs"
-
-
-class ReportSettings(Section):
-    runs: Annotated[str | tuple[str, ...] | None, COMMAND(RUNS)] = None
-    output: Annotated[
-        str | None, COMMAND("The folder for the report; null for report/ beside the runs.")
-    ] = None
-    scores: Annotated[
-        Literal["auto", "eval", "train"],
-        COMMAND("What games are compared by: eval, train, or auto for eval if all have it."),
-    ] = "auto"
 
 
 class InspectSettings(Section):

@@ -50,7 +50,8 @@ def drawable(text: str) -> str:
 
 def save(figure: Figure, path: Path) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=path.suffix[1:], dpi=DPI)
+    undated = {"CreationDate": None} if path.suffix == ".pdf" else None  # so it repeats exactly
+    figure.savefig(buffer, format=path.suffix[1:], dpi=max(DPI, figure.dpi), metadata=undated)
     write_bytes(path, buffer.getvalue())
     return buffer.getvalue()
 

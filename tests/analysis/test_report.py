@@ -1,6 +1,5 @@
 """`dqn report` and `dqn status`."""
 
-import csv
 import io
 import json
 import re
@@ -11,25 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from reports import report, rows, study, text
 
 from dqn.analysis import figures
-from dqn.analysis.study import build_study
-from dqn.runs.discovery import find_runs
 from dqn.runs.episodes import HEADER
 from dqn.runs.folder import TIME_FORMAT
-from dqn.support.plotting import save
 
 from made_runs import make_run
-from running import CARTPOLE, background, dqn, run, summary, wait_for
-
-
-def rows(name):
-    with Path("runs/report", name).open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-def study():
-    return build_study(find_runs("runs")[1])
+from policies import make_policy
+from running import CARTPOLE, background, dqn, run, scalars, summary, wait_for
 
 
 def test_scores_aggregates_and_files():
@@ -38,7 +27,7 @@ def test_scores_aggregates_and_files():
             settings = {"agent": {"n_step": n_step}}
             make_run(f"b{seed}-{n_step}", "breakout", seed, score + extra, settings=settings)
             make_run(f"deep/p{seed}-{n_step}", "pong", seed, 14.6, settings=settings)
-    assert dqn("report", "runs=runs") == 0
+    report(drawn=("training-frames.pdf", "aggregates.png"))
 
     first, second, *_ = rows("scores.csv")
     assert (first["variant"], second["variant"]) == ("dqn, n_step=3", "dqn, n_step=10")
@@ -48,16 +37,33 @@ def test_scores_aggregates_and_files():
     assert results["dqn, n_step=3", "Mean"] == pytest.approx(((20 - 1.7) / (30.5 - 1.7) + 1) / 2)
     assert results["dqn, n_step=10", "Probability of improvement"] == 0.75
     assert rows("flags.csv") == []
-    assert (
-        "| breakout | dqn, n\\_step=3 | 3 | 20.0 ± 10.0 |"
-        in Path("runs/report/scores.md").read_text()
-    )
-    names = [f"{a}-{b}" for a in ("training", "evaluation") for b in ("frames", "time")]
-    for name in (*names, "aggregates", "profiles", "improvement"):
-        assert Path(f"runs/report/{name}.pdf").read_bytes().startswith(b"%PDF")
-        assert Path(f"runs/report/{name}.png").read_bytes().startswith(b"\x89PNG")
-    page = Path("runs/report/report.html").read_text()
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 7
+    assert r"| breakout | dqn, n\_step=3 | 3 | 20.0 ± 10.0 | 2 |" in text("scores.md")
+    assert r"Breakout & 20.0 $\pm$ 10.0 & \textbf{120.0 $\pm$ 10.0} \\" in text("scores.tex")
+    assert r"Pong & \textbf{14.6 $\pm$ 0.0} & \textbf{14.6 $\pm$ 0.0} \\" in text("scores.tex")
+    assert r"Episodes per seed & 2 & 2 \\" in text("scores.tex")
+    assert r"Optimality gap & 0.182 & \textbf{0.000} \\" in text("aggregates.tex")
+    differing, shared = text("hyperparameters.tex").split("What they share")
+    assert re.findall(r"^agent.*", differing, re.M) == [r"agent.n\_step & 3 & 10 \\"]
+    assert r"agent.gamma & \multicolumn{2}{c}{0.99}" in shared
+    assert "atoms" not in shared  # which only a C51 head has
+
+    curves = [f"{a}-{b}" for a in ("training", "evaluation") for b in ("frames", "time")]
+    curves += ["iqm-training", "iqm-evaluation"]
+    assert {row["figure"] for row in rows("curves.csv")} == set(curves)
+    assert {path.stem for path in Path("runs/report").glob("*.pdf")} == {
+        *(*curves, "aggregates", "profiles", "improvement")
+    }
+    last = rows("curves.csv", figure="iqm-evaluation", variant="dqn, n_step=3")[-1]
+    assert (float(last["x"]), float(last["value"])) == (4000, results["dqn, n_step=3", "IQM"])
+    assert [row["share"] for row in rows("profiles.csv", variant="dqn, n_step=3")][::100] == [
+        *("1.0", "0.0")
+    ]
+    assert [row["value"] for row in rows("improvement.csv")] == ["0.75"]
+    pdf = Path("runs/report/training-frames.pdf").read_bytes()
+    assert b"/FontFile2" in pdf
+    assert b"/Type3" not in pdf
+    assert Path("runs/report/aggregates.png").read_bytes().startswith(b"\x89PNG")
+    assert re.findall(r'(?:src|href)="(.{5})', text("report.html")) == ["data:"] * 9
 
 
 def test_curves_are_means_over_seeds_against_frames_and_minutes():
@@ -85,19 +91,7 @@ def test_episodes_that_end_in_bursts_are_averaged_whole():
     assert result.training_curve("frames", np.array([2000, 4000])).tolist() == [301.5, 601.5]
 
 
-def draw_only(monkeypatch, *names):
-    """Leaves the other figures' files empty, because drawing takes most of a report's time."""
-
-    def save_some(figure, path):
-        if path.name in names:
-            return save(figure, path)
-        path.touch()
-        return b""
-
-    monkeypatch.setattr("dqn.support.plotting.save", save_some)
-
-
-def test_what_must_not_be_averaged_is_flagged_and_left_out(monkeypatch):
+def test_what_must_not_be_averaged_is_flagged_and_left_out(capsys):
     for seed in (0, 1):
         make_run(f"good{seed}", "pong", seed, 10)
     shutil.copytree("runs/good0", "runs/twin")
@@ -109,8 +103,9 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out(monkeypatch):
     make_run("garbled", "pong", 6, 999).joinpath("config.yaml").write_text("{")
     make_run("nature", "pong", 0, -10, settings={"preprocessing": {"sticky_probability": 0}})
     make_run("tetris", "tetris", 0, 999, steps=2000)
-    draw_only(monkeypatch, "training-frames.png", "aggregates-1.png", "profiles-2.png")
-    assert dqn("report", "runs=runs") == 0
+    report(drawn=("training-frames.png", "profiles-2.png"))
+    printed = capsys.readouterr().out.splitlines()
+    assert max(len(line) for line in printed if not line.startswith("  /")) <= 80
 
     flags = {(flag["kind"], flag["where"]) for flag in rows("flags.csv")}
     assert flags >= {
@@ -129,10 +124,12 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out(monkeypatch):
     assert means == pytest.approx([10.7 / 35.3, 30.7 / 35.3])
     assert "(2,000 steps)" in Path("runs/report/scores.md").read_text()
     assert not any(row["against"] for row in aggregates)
+    assert r"\textbf" not in text("scores.tex")
+    left_out = {row["left_out_run"] for row in rows("curves.csv")}
+    assert left_out == {"", "twin", "brief", "failed", "dead"}
 
     shutil.rmtree("runs/nature")
-    draw_only(monkeypatch)
-    assert dqn("report", "runs=runs", "scores=train") == 0
+    report("scores=train")
     assert [path.name for path in Path("runs/report").glob("aggregates*.png")] == ["aggregates.png"]
     assert rows("aggregates.csv")[0]["score"] == "final_training"
 
@@ -169,18 +166,17 @@ def test_variants_are_told_apart_by_warm_start_and_by_exact_values():
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_names_stay_text(monkeypatch):
-    draw_only(monkeypatch, "training-time.pdf", "aggregates.png", "profiles.png", "improvement.png")
+def test_names_stay_text():
     name = "=1+1 <script>a_b & $x^$ | größe 試験"
     make_run("<b>", "pong", 0, -3, agent=name)
     make_run("other", "pong", 0, 3, agent="_hidden", settings={"agent": {"n_step": 2}})
-    assert dqn("report", "runs=runs") == 0
+    report(drawn=("training-time.png", "aggregates.png", "improvement.png"))
     assert rows("scores.csv")[0]["variant"] == f"'{name}"
     assert (
         r"=1+1 \<script\>a\_b \& \$x^\$ \| größe 試験" in Path("runs/report/scores.md").read_text()
     )
     latex = Path("runs/report/scores.tex").read_text()
-    assert r"\textless{}script\textgreater{}a\_b \& \$x\textasciicircum{}\$" in latex
+    assert r"\textless{}script\textgreater{}a\_b\\\& \$x\textasciicircum{}\$" in latex
     assert "$-$3.0" in latex
 
     texts, tags, parser = [], [], HTMLParser()
@@ -193,7 +189,7 @@ def test_names_stay_text(monkeypatch):
     assert legend.get_texts()[1].get_text() == "_hidden"
 
 
-def test_a_real_run_is_read_as_its_summary_has_it():
+def test_a_real_run_is_read_as_its_summary_and_its_event_files_have_it():
     run(*CARTPOLE, "run_dir=runs/one")
     ((result,),) = [cell.counted for cell in study().cells]
     stored = summary("runs/one")
@@ -201,6 +197,26 @@ def test_a_real_run_is_read_as_its_summary_has_it():
         stored["eval_score"],
         stored["best_score"],
     )
+
+    logged = scalars("runs/one")
+    (events,) = Path("runs/one/metrics/tensorboard").iterdir()
+    events.write_bytes(events.read_bytes() + b"\x40" + bytes(11) + b"Loss")  # a torn record
+    drawn = report("plot=Loss,Train/NumEpisodes", "smoothing=0", "names=Loss:TD loss")
+    (axes,) = drawn["metric-loss"].axes
+    assert np.allclose(axes.lines[0].get_xydata(), logged["Loss"])
+    assert (drawn["metric-loss"].get_supylabel(), axes.get_xlabel()) == ("TD loss", "Steps")
+    assert drawn["training-frames"].axes[0].get_xlabel() == "Steps"
+    by_iteration = rows("curves.csv", figure="metric-train-numepisodes", unit="steps")
+    assert [(float(row["x"]), float(row["value"])) for row in by_iteration] == [
+        (200 * (iteration + 1), count) for iteration, count in logged["Train/NumEpisodes"]
+    ]
+    assert "Did you mean Learner/QValue?" in dqn("report", "runs=runs", "plot=Learner/Q")
+
+    assert dqn("evaluate", "checkpoint=runs/one", "episodes=3") == 0
+    scored = json.loads(Path("runs/one/evaluation.json").read_text())["mean"]
+    assert study().counted[0].score("final_evaluation") == (scored, 3)
+    make_policy(*CARTPOLE).save(Path("runs/one/policy.safetensors"))  # other weights
+    assert study().counted[0].score("final_evaluation") == (stored["eval_score"], 1)
 
 
 def test_status_tells_a_live_run_from_a_dead_one(capsys):

@@ -54,3 +54,16 @@ def test_one_seed_has_no_interval_and_two_span_theirs():
     assert np.isnan(statistics.estimate(statistics.mean, [np.ones(1), np.zeros(1)]).low)
     assert np.isnan(statistics.band(np.ones((1, 3))).high).all()
     assert np.array_equal(statistics.band(np.array([[0.0, 2], [4, 2]])), [[2, 2], [0, 2], [4, 2]])
+
+
+@pytest.mark.parametrize("seeds", [(3, 3, 3), (2, 5, 3, 4)])
+def test_the_iqm_of_curves_is_the_plain_bootstrap_at_each_point(seeds):
+    rng = np.random.default_rng(0)
+    curves = [rng.normal(game, 1, (3, count)) for game, count in enumerate(seeds)]
+    found = np.array(statistics.interquartile_band(curves))
+    for point in range(3):
+        plain = statistics.estimate(statistics.interquartile_mean, [game[point] for game in curves])
+        assert found[0, point] == pytest.approx(plain.value)
+        assert found[1:, point] == pytest.approx(
+            np.array(plain[1:]), abs=0.1 * (plain.high - plain.low)
+        )

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from dqn.runs.episodes import HEADER, format_row
+from dqn.runs.evaluations import keep, kept_path
 from dqn.runs.folder import RunFolder
 from dqn.settings import Settings
 
@@ -32,3 +33,22 @@ def make_run(
     summary = {"format_version": 1, "status": status, "steps": steps, "games": len(rows)}
     folder.summary.write_text(json.dumps(summary | more))
     return folder.path
+
+
+def keep_evaluation(name, mean, episodes=30, policy="policy", steps=1000, asked=None, **departures):
+    """Keeps a result as `dqn evaluate` does, for a policy whose file is gone."""
+    departures = {k if k == "epsilon" else f"preprocessing.{k}": v for k, v in departures.items()}
+    policy_file = Path(f"{policy}.safetensors")
+    result = {
+        "format_version": 1,
+        "policy_file": str(policy_file),
+        "policy_checksum": "0" * 64,
+        "policy_steps": steps,
+        "seed": 0,
+        "scores": [mean] * episodes,
+        "departures": departures,
+        "asked": asked or departures,
+    }
+    path = kept_path(Path("runs", name), departures, policy_file, "0" * 64, 0, episodes)
+    keep(path, result)
+    return path

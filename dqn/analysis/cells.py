@@ -1,0 +1,128 @@
+"""What a report is made of: cells of one game and one variant, and flags."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dqn.analysis.baselines.series import Series
+from dqn.analysis.results import Result, Score, phase_of
+from dqn.analysis.variants import Variant
+
+GAME_TITLES = {
+    "hero": "H.E.R.O.",
+    "jamesbond": "James Bond",
+    "montezuma_revenge": "Montezuma's Revenge",
+    "ms_pacman": "Ms. Pac-Man",
+    "qbert": "Q*bert",
+    "riverraid": "River Raid",
+    "up_n_down": "Up'n Down",
+    "yars_revenge": "Yars' Revenge",
+}
+
+
+class Flag(NamedTuple):
+    kind: str
+    where: str
+    meaning: str
+
+
+@dataclass
+class Cell:
+    game: str
+    variant: Variant
+    counted: list[Result] = field(default_factory=list)  # one for each seed
+    left_out: list[Result] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{self.game}, {self.variant.name}"
+
+    @property
+    def budget(self) -> str | None:
+        return str(self.counted[0].budget) if self.counted else None
+
+    @property
+    def seeds(self) -> int:
+        return len(self.counted)
+
+    @property
+    def results(self) -> list[Result]:
+        return self.counted + self.left_out
+
+    def scores(self, name: str) -> list[Score]:
+        """One for each seed that has this score."""
+        return [score for result in self.counted if (score := result.score(name))]
+
+    def is_at_budget(self, phase: str) -> bool:
+        return True
+
+
+@dataclass(kw_only=True)
+class BaselineCell(Cell):
+    """Published results, read where our runs of this game end."""
+
+    series: Mapping[str, Series]  # by phase
+    frames: float
+
+    @property
+    def frames_read(self) -> list[float]:
+        """`frames`, unless the published curves do not reach them."""
+        return list(dict.fromkeys(one.nearest(self.frames) for one in self.series.values()))
+
+    @property
+    def budget(self) -> str:
+        return " and ".join(f"{frames:,.0f} frames" for frames in self.frames_read)
+
+    @property
+    def seeds(self) -> int:
+        return max(len(one.at(self.frames)) for one in self.series.values())
+
+    def scores(self, name: str) -> list[Score]:
+        series = self.series.get(phase_of(name))
+        if not (series and name.startswith("final")):
+            return []
+        return [Score(float(value), None) for value in series.at(self.frames)]
+
+    def is_at_budget(self, phase: str) -> bool:
+        return phase not in self.series or self.series[phase].reaches(self.frames)
+
+
+@dataclass
+class Study:
+    cells: list[Cell]  # in the order in which they are shown
+    flags: list[Flag]
+    order: list[Variant] = field(default_factory=list)
+    new_names: dict[str, str] = field(default_factory=dict)  # of games and metrics
+    sources: dict[str, str] = field(default_factory=dict)  # for each kind of evaluation, in words
+    credits: list[str] = field(default_factory=list)
+
+    @property
+    def games(self) -> list[str]:
+        return list(dict.fromkeys(cell.game for cell in self.cells))
+
+    @property
+    def variants(self) -> list[Variant]:
+        return self.order or list(dict.fromkeys(cell.variant for cell in self.cells))
+
+    @property
+    def protocols(self) -> list[str]:
+        return self.protocols_of("training")
+
+    @property
+    def counted(self) -> list[Result]:
+        return [result for cell in self.cells for result in cell.counted]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for cell in self.cells for result in cell.results]
+
+    def protocols_of(self, phase: str) -> list[str]:
+        """Those of our own runs."""
+        ours = (variant for variant in self.variants if not variant.is_baseline)
+        return list(dict.fromkeys(variant.protocol_of(phase) for variant in ours))
+
+    def title(self, game: str) -> str:
+        """A game as a paper would print it."""
+        is_rom = game.replace("_", "").isalnum() and game.islower()
+        usual = GAME_TITLES.get(game, game.replace("_", " ").title() if is_rom else game)
+        return self.new_names.get(game, usual)

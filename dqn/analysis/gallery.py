@@ -1,0 +1,135 @@
+"""Makes a report's figures, each with its caption, and writes them with their data."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from dqn.analysis import figures, tables
+from dqn.analysis.baselines.matching import UNLIKE
+from dqn.analysis.cells import Study
+from dqn.analysis.comparison import Comparison
+from dqn.analysis.curves import CurveMaker, Curves, Logged
+from dqn.analysis.evaluations import CURVE
+from dqn.analysis.formats import Rows
+from dqn.analysis.results import phase_of
+from dqn.settings import ReportSettings
+from dqn.support import plotting
+
+FIGURE_NAMES = (
+    r"((training|evaluation)-(frames|time)|metric-.+|"
+    r"(aggregates|profiles|improvement|iqm)(-training|-evaluation)?(-\d+)?)\.(png|pdf)"
+)
+BAND = "Lines are means over seeds, and bands are 95% bootstrap intervals."
+LONGEST_FILE_NAME = 60
+Picture = tuple[bytes, str]  # a PNG and its caption
+
+
+class Gallery:
+    """Use it inside `looks.paper_style`."""
+
+    def __init__(self, folder: Path, study: Study, settings: ReportSettings) -> None:
+        self._folder, self._study, self._settings = folder, study, settings
+        self._maker = CurveMaker(study, settings.smoothing, settings.max_frames)
+        self._looks = figures.looks_of(study.variants)
+        self._names: set[str] = set()
+        self._curves: dict[str, Curves] = {}
+        self._profiles: dict[str, Comparison] = {}
+
+    def learning_curves(self) -> list[Picture]:
+        return [
+            self._add_curves(
+                f"{phase}-{axis}",
+                content,
+                f"{phase.title()} score against {against}. {BAND}",
+                phase,
+            )
+            for phase in ("training", "evaluation")
+            for axis in ("frames", "time")
+            if (content := self._maker.scores(phase, axis)).lines or phase == "training"
+            for against in ["time" if axis == "time" else _units(content)]
+        ]
+
+    def aggregate_curves(self) -> list[Picture]:
+        pictures = []
+        for phase in ("training", "evaluation"):
+            for protocol in self._study.protocols_of(phase):
+                content, games = self._maker.across_games(phase, protocol)
+                caption = (
+                    f"Human-normalised IQM of the {phase} scores against frames, with 95% "
+                    f"stratified bootstrap intervals, on {', '.join(games)}."
+                )
+                if content.lines:
+                    name = f"iqm-{phase}{self.protocol_suffix(phase, protocol)}"
+                    pictures.append(self._add_curves(name, content, caption, phase))
+        return pictures
+
+    def metric_curves(self, metrics: Mapping[str, Logged]) -> list[Picture]:
+        pictures = []
+        for metric, logged in metrics.items():
+            name = "metric-" + re.sub(r"\W+", "-", metric).lower()[:LONGEST_FILE_NAME]
+            while name in self._names:
+                name += "_"
+            content = self._maker.metric(metric, logged)
+            caption = f"{content.label} against {_units(content)}. {BAND}"
+            pictures.append(self._add_curves(name, content, caption))
+        return pictures
+
+    def across_games(self, comparison: Comparison, is_main: bool) -> list[Picture]:
+        phase, score = phase_of(comparison.score), comparison.score.replace("_", " ")
+        suffix = f"-{phase}" * (not is_main) + self.protocol_suffix(phase, comparison.protocol)
+        self._profiles[f"profiles{suffix}"] = comparison
+        drawn = [
+            ("aggregates", figures.aggregates(comparison, self._looks, score), "Aggregate scores."),
+            ("profiles", figures.profiles(comparison, self._looks, score), "Performance profiles."),
+        ]
+        if comparison.improvements:
+            figure = figures.improvements(comparison, self._looks)
+            drawn.append(("improvement", figure, f"{tables.IMPROVEMENT}."))
+        return [self._add(name + suffix, figure, caption) for name, figure, caption in drawn]
+
+    def protocol_suffix(self, phase: str, protocol: str) -> str:
+        protocols = self._study.protocols_of(phase)
+        return f"-{protocols.index(protocol) + 1}" * (len(protocols) > 1)
+
+    def data(self) -> dict[str, Rows]:
+        """What the figures so far show, by the name of its file."""
+        return {
+            "curves.csv": tables.curves(self._curves),
+            "profiles.csv": tables.profiles(self._profiles),
+        }
+
+    def remove_stale(self) -> None:
+        """Deletes the figures that an earlier report left and this one does not have."""
+        for path in self._folder.iterdir():
+            if re.fullmatch(FIGURE_NAMES, path.name) and path.stem not in self._names:
+                path.unlink()
+
+    def _add_curves(self, name: str, content: Curves, caption: str, phase: str = "") -> Picture:
+        self._curves[name], settings = content, self._settings
+        note = " ".join(self._differences(content))
+        figure = figures.draw_curves(
+            self._study, content, self._looks, note * settings.notes, settings.log_x
+        )
+        source = f"Evaluations: {self._study.sources[CURVE]}." * (phase == "evaluation")
+        return self._add(name, figure, " ".join(filter(None, [caption, source, note])))
+
+    def _differences(self, content: Curves) -> Sequence[str]:
+        """How the baselines in a figure are unlike our runs."""
+        drawn = {line.variant.name for line in content.lines if line.variant.is_baseline}
+        found = []
+        for flag in (flag for flag in self._study.flags if flag.kind == UNLIKE):
+            if names := [name for name in flag.where.split("; ") if name in drawn]:
+                whose = "Dashed lines" if len(names) == len(drawn) > 1 else ", ".join(names)
+                found.append(f"{whose}: {flag.meaning}")
+        return found
+
+    def _add(self, name: str, figure: Figure, caption: str) -> Picture:
+        self._names.add(name)
+        plotting.save(figure, self._folder / f"{name}.pdf")
+        return plotting.save(figure, self._folder / f"{name}.png"), caption
+
+
+def _units(content: Curves) -> str:
+    return " or ".join(dict.fromkeys(content.units.values()))
