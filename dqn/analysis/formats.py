@@ -3,17 +3,14 @@
 import csv
 import io
 import re
-import textwrap
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dqn.support.terminal import printable
 
 Rows = Sequence[Sequence[object]]  # the first row holds the headings
-HEADING_WIDTH = 12
-WHOLE_WORDS: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-NEW_LINE = r"\\"
+HEADING_LETTERS, LETTER_EMS = 11, 0.56
 LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # after \\ these would be its arguments
@@ -99,12 +96,15 @@ def to_latex(rows: Rows, text_columns: int, note: str) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    # A long heading would make its column too wide for the page.
-    stacked = [
-        [latex(part, 0) for part in textwrap.wrap(_one_line(cell), HEADING_WIDTH, **WHOLE_WORDS)]
-        for cell in rows[0]
-    ]
-    headings = [rf"\shortstack[r]{{{NEW_LINE.join(h)}}}" if h[1:] else "".join(h) for h in stacked]
+    def heading(cell: object, column: int) -> str:
+        """A long one is folded, or its column would be too wide for the page."""
+        text = _one_line(cell)
+        letters = max([HEADING_LETTERS, *map(len, text.split())])
+        if column < text_columns or len(text) <= letters:
+            return latex(text, 0)
+        return rf"\parbox[b]{{{letters * LETTER_EMS:.1f}em}}{{\raggedleft {latex(text, 0)}\strut}}"
+
+    headings = [heading(cell, column) for column, cell in enumerate(rows[0])]
     columns = "l" * text_columns + "r" * (count - text_columns)
     lines = [f"% {_one_line(note)}", r"% Needs \usepackage{booktabs}."]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(headings)]

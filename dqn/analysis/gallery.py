@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -16,11 +17,13 @@ from dqn.analysis.formats import Rows
 from dqn.analysis.results import phase_of
 from dqn.settings import ReportSettings
 from dqn.support import plotting
+from dqn.support.spreadsheets import read_text
 
 FIGURE_NAMES = (
-    r"((training|evaluation)-(frames|time)|metric-.+|"
-    r"(aggregates|profiles|improvement|iqm)(-training|-evaluation)?(-\d+)?)\.(png|pdf)"
+    r"((training|evaluation)-(frames|time)|"
+    r"(aggregates|profiles|improvement|iqm)(-training|-evaluation)?(-\d+)?)"
 )
+CURVES = "curves.csv"
 BAND = "Lines are means over seeds, and bands are 95% bootstrap intervals."
 LONGEST_FILE_NAME = 60
 Picture = tuple[bytes, str]  # a PNG and its caption
@@ -96,14 +99,21 @@ class Gallery:
     def data(self) -> dict[str, Rows]:
         """What the figures so far show, by the name of its file."""
         return {
-            "curves.csv": tables.curves(self._curves),
+            CURVES: tables.curves(self._curves),
             "profiles.csv": tables.profiles(self._profiles),
         }
 
     def remove_stale(self) -> None:
-        """Deletes the figures that an earlier report left and this one does not have."""
+        """Deletes the figures that an earlier report left and this one does not have.
+
+        Call it before the new `curves.csv` is written.
+        """
+        metrics = set()
+        with suppress(FileNotFoundError):  # only a name that it lists is known to be ours
+            metrics = {*re.findall(r"^metric-[\w-]+", read_text(self._folder / CURVES), re.M)}
         for path in self._folder.iterdir():
-            if re.fullmatch(FIGURE_NAMES, path.name) and path.stem not in self._names:
+            is_ours = re.fullmatch(FIGURE_NAMES, path.stem) or path.stem in metrics
+            if is_ours and path.suffix in (".png", ".pdf") and path.stem not in self._names:
                 path.unlink()
 
     def _add_curves(self, name: str, content: Curves, caption: str, phase: str = "") -> Picture:

@@ -67,6 +67,9 @@ def paper_style(settings: ReportSettings, texts: Iterable[str] = ()) -> Iterator
             for key, points in parameters.find_all(r"(font\.|font|title|label)size$").items():
                 if isinstance(points, float):  # and not a word, such as small
                     parameters[key] = points * scale
+        # With no ticks and large text, the labels of two axes would meet in the corner.
+        pad = 0.45 * parameters["font.size"] - parameters["xtick.major.size"]
+        parameters["xtick.major.pad"] = max(parameters["xtick.major.pad"], pad)
         _refuse_other_than_truetype()
         yield
 

@@ -37,7 +37,10 @@ def scores_note(study: Study) -> str:
 
 def describe_sources(study: Study) -> str:
     """Says which evaluations the tables use."""
-    final, best = (study.sources[score] for score in SCORES[:2])
+    final, best = (
+        study.sources[score] if any(result.score(score) for result in study.counted) else "none"
+        for score in SCORES[:2]
+    )
     if final == best:
         return f"Final and best evaluations: {final}."
     return f"Final evaluations: {final}. Best evaluations: {best}."

@@ -55,10 +55,12 @@ def test_they_are_drawn_and_ranked_at_our_budget_against_our_training_scores():
 @pytest.mark.parametrize("seed_after_seed", [False, True])
 def test_both_orders_of_dopamines_files_give_the_same_seeds(seed_after_seed):
     make_run("a", "pong", 0, 1, steps=875_000)
+    make_run("b", "CartPole-v1", 0, 1, agent="another protocol")
     publish(**{"pong.json": dopamine_json(seed_after_seed=seed_after_seed)})
     found = study(baselines="published")
     assert finals(found)["DQN (Dopamine, legacy)"] == [25, 26, 27]  # halfway between two windows
     assert finals(found)["Rainbow (Dopamine, legacy)"] == [125, 126]
+    assert found.variants[1].protocol == found.variants[2].protocol
     rainbow = CurveMaker(found).scores("training", "frames").lines[-1]
     assert rainbow.y.value.tolist() == [101, 111, 121, 130.5]
     assert rainbow.seeds.tolist() == [3, 3, 3, 2]
@@ -94,6 +96,7 @@ PLAIN = "agent,game,seed,frames,score\nDrQ,pong,0,200000,-8.5\nDrQ,pong,0,140000
     "saved",
     [
         PLAIN.encode(),
+        PLAIN.replace("5\nDrQ", "5\n DRQ").encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace(",", "\t").encode("utf-16"),
         b"Table 2\n\nScore;Frames;Env;Method\n"

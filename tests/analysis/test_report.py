@@ -10,11 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reports import report, rows, study, text
+from reports import dopamine_json, report, rows, study, text
 
 from dqn.analysis import figures
+from dqn.analysis.gallery import Gallery
+from dqn.analysis.looks import paper_style
 from dqn.runs.episodes import HEADER
 from dqn.runs.folder import TIME_FORMAT
+from dqn.settings import ReportSettings
 
 from made_runs import make_run
 from policies import make_policy
@@ -134,6 +137,13 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out(capsys):
     assert rows("aggregates.csv")[0]["score"] == "final_training"
 
 
+def test_runs_that_have_only_begun_get_a_report():
+    make_run("a", "pong", 0, 1, status="running").joinpath("episodes.csv").unlink()
+    Path("pong.json").write_text(dopamine_json())
+    report("baselines=pong.json", "log_x=true", drawn=("training-time.png",))
+    assert [row["seeds"] for row in rows("scores.csv")] == ["0", "3", "3"]
+
+
 def test_a_seed_that_the_clock_cut_off_is_the_short_one():
     budget = {"total_steps": 1000, "max_minutes": 5}
     make_run("whole", "pong", 0, 20, runner=budget)
@@ -176,7 +186,7 @@ def test_names_stay_text():
         r"=1+1 \<script\>a\_b \& \$x^\$ \| größe 試験" in Path("runs/report/scores.md").read_text()
     )
     latex = Path("runs/report/scores.tex").read_text()
-    assert r"\textless{}script\textgreater{}a\_b\\\& \$x\textasciicircum{}\$" in latex
+    assert r"\textless{}script\textgreater{}a\_b \& \$x\textasciicircum{}\$" in latex
     assert "$-$3.0" in latex
 
     texts, tags, parser = [], [], HTMLParser()
@@ -210,6 +220,10 @@ def test_a_real_run_is_read_as_its_summary_and_its_event_files_have_it():
     assert [(float(row["x"]), float(row["value"])) for row in by_iteration] == [
         (200 * (iteration + 1), count) for iteration, count in logged["Train/NumEpisodes"]
     ]
+    Path("runs/report/metric-mine.png").touch()
+    with paper_style(ReportSettings()):
+        Gallery(Path("runs/report"), study(), ReportSettings()).remove_stale()
+    assert [path.name for path in Path("runs/report").glob("*.p??")] == ["metric-mine.png"]
     assert "Did you mean Learner/QValue?" in dqn("report", "runs=runs", "plot=Learner/Q")
 
     assert dqn("evaluate", "checkpoint=runs/one", "episodes=3") == 0

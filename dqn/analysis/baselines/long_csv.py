@@ -1,6 +1,7 @@
 """Reads published results from a CSV file with one row for each score."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -49,11 +50,14 @@ def read_csv(path: Path) -> list[Series]:
     mark = mark or ("." if sheet.delimiter == "," else None)
     points: dict[_Curve, dict[str, list[tuple[float, float]]]] = defaultdict(dict)
     lines: dict[object, int] = {}
+    agents: dict[str, str] = {}  # DrQ and DRQ are one agent, under its first spelling
     for line, row in sheet.rows.items():
         if row["score"].lower() in NO_SCORE:
             continue
         try:
             curve, seed = _curve(row, path), row.get("seed", "")
+            spelling = unicodedata.normalize("NFKC", curve.agent).casefold().rstrip(".")
+            curve = curve._replace(agent=agents.setdefault(spelling, curve.agent))
             frames, score = _frames(row, curve.game, mark), _number("score", row["score"], mark)
             if seed and (first := lines.setdefault((curve, seed, frames), line)) != line:
                 raise ValueError(f"line {first} has a score for this seed and point already")

@@ -32,9 +32,11 @@ def add_baselines(study: Study, published: Sequence[Series]) -> None:
         if not curves:  # the chosen variants of ours lack its games
             study.order.remove(named)
             continue
-        protocols = {}
-        for phase, series in {series.phase: series for series in curves}.items():
-            protocols[phase], unlike = _protocol(series, ours)
+        protocols: dict[str, str] = {}
+        for series in curves:
+            protocol, unlike = _protocol(series, [c for c in ours if c.game == games[series.game]])
+            if unlike or series.phase not in protocols:
+                protocols[series.phase] = protocol
             flags += [Flag(UNLIKE, named.name, meaning) for meaning in unlike]
         variant = replace(
             named,
@@ -82,8 +84,9 @@ def _protocol(series: Series, ours: Sequence[Cell]) -> tuple[str, list[str]]:
 
 def _under(series: Series, ours: Protocol) -> str:
     """Describes their protocol, taking ours for whatever they do not state."""
-    stated = {key: value for key, value in series.rules.items() if key in ours.values}
-    return describe_rules(ours.overridden(stated) if ours.env.is_atari else ours)
+    values = ours.values
+    others = {key: value for key, value in series.rules.items() if values.get(key) != value}
+    return describe_rules(ours.overridden(others) if others else ours)
 
 
 def _difference(theirs: str, ours: str, phase: str) -> str:
