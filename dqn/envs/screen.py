@@ -3,6 +3,7 @@
 import math
 
 import cv2
+import numpy as np
 
 from dqn.errors import ConfigError
 from dqn.settings import Preprocessing
@@ -40,17 +41,17 @@ class ScreenShrinker:
 
     def _update(self, crop: Array) -> Array:
         """Resizes only the bands of rows that changed, as most of a screen stays the same."""
-        bands, size = crop.copy().reshape(self._bands, -1), self._settings.size
+        bands, size = np.ascontiguousarray(crop).reshape(self._bands, -1), self._settings.size
+        words = bands if bands.shape[1] % 8 else bands.view(np.uint64)  # fewer to compare
         if self._latest is None:
-            frame = self._resize(crop, size)
-        else:
-            earlier, frame = self._latest
-            (changed,) = (bands != earlier).any(axis=1).nonzero()
-            if count := len(changed):
-                picture = bands[changed].reshape(-1, *crop.shape[1:])
-                resized = self._resize(picture, count * size // self._bands)
-                frame.reshape(self._bands, -1)[changed] = resized.reshape(count, -1)
-        self._latest = bands, frame
+            self._latest = words.copy(), self._resize(crop, size)
+        earlier, frame = self._latest
+        (changed,) = (words != earlier).any(axis=1).nonzero()
+        if count := len(changed):
+            earlier[changed] = fresh = words.take(changed, axis=0)
+            picture = fresh.view(bands.dtype).reshape(-1, *crop.shape[1:])
+            resized = self._resize(picture, count * size // self._bands)
+            frame.reshape(self._bands, -1)[changed] = resized.reshape(count, -1)
         return frame
 
     def spec(self, channels: int, action_names: tuple[str, ...]) -> EnvSpec:
