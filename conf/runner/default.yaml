@@ -10,4 +10,5 @@ eval_epsilon: 0.001
 eval_clip_seconds: 0
 workers: auto
 threads: auto
+fused: true
 compile: false

@@ -18,20 +18,22 @@ from dqn.agent.exploration import (
     checked_actions,
     shared_epsilon_rule,
 )
+from dqn.agent.fused.path import FusedPath
 from dqn.agent.optimizer import build_optimizer
 from dqn.agent.targets import build_rule
 from dqn.agent.term_set import TermSet
 from dqn.agent.transfer import DeviceBatch, Sequences, to_device
-from dqn.agent.update import Update, UpdateResult
+from dqn.agent.update import Stepped, Update, UpdateResult
 from dqn.errors import ConfigError, DqnError
 from dqn.networks import QNetwork
+from dqn.networks.fused.structure import encoder_obstacle
 from dqn.networks.mps import place
 from dqn.replay import ReplayBuffer
 from dqn.replay.rollout import Rollout, RolloutBatch
 from dqn.schedules import Stream, Ticker, derive_seed, geometric, linear, scheduled
 from dqn.settings import AgentSettings
 from dqn.settings.fields import is_plugin
-from dqn.support.devices import CPU, seeded
+from dqn.support.devices import CPU, allows_shortcuts, seeded
 from dqn.support.named_metrics import Logged, collecting, means_by_name
 from dqn.support.part_state import load_part, save_part
 from dqn.types import Array, Batch, Horizon, State
@@ -73,8 +75,12 @@ class Agent:
         device: torch.device | str = "cpu",
         compiled: bool = False,
         bootstraps: bool = True,
+        fused: bool = False,
     ) -> None:
-        """With `bootstraps=False` it has no target network, and learns from lambda-returns."""
+        """With `bootstraps=False` it has no target network, and learns from lambda-returns.
+
+        With `fused`, it acts and learns by the fused path wherever that covers its parts.
+        """
         self.settings = settings
         self.device = torch.device(device)
         self.online = place(network, self.device)
@@ -95,6 +101,9 @@ class Agent:
         )
         update = Update(self.online, self.target, self.rule, self.optimizer, settings, self._terms)
         self._update = CompiledUpdate(update, self.device) if compiled else update
+        self.fused = None
+        if fused and not compiled and not encoder_obstacle(self.online):
+            self.fused = FusedPath(update, self.actor, self.policy if averaged else None)
         self.updates = self.target_syncs = 0
         self.steps = 0
         """The run's step, which the loop sets for the exploration rule."""
@@ -118,9 +127,10 @@ class Agent:
         self,
         observations: Array,
         epsilon: float,
-        make_inputs: Callable[..., ActingInputs] = ActingInputs,
+        make_inputs: Callable[..., ActingInputs] | None = None,
     ) -> Array:
         """Returns an action for each observation, by the exploration rule."""
+        make_inputs = make_inputs or (self.fused.acting_inputs if self.fused else ActingInputs)
         inputs = make_inputs(observations, self.actor, epsilon, self.steps, self._rng)
         path = self.settings.exploration.rule
         with self.seeded_noise():
@@ -216,12 +226,12 @@ class Agent:
             self.online.train()
         logged: Logged = []
         with collecting(logged):
-            stepped = self._update(
+            stepped = self._fused_update(batch, rates) or self._update(
                 DeviceBatch(*batch), rates.learning_rate, sequences, weights, self.keep_gradients
             )
         if self._needs_train_mode:
             self.online.eval()
-        self._sync_copies(stepped.skip, rates)
+        self._sync_copies(stepped, rates)
         self.gradients = dict(zip(self.optimizer.names, stepped.gradients, strict=False))
         result = UpdateResult(*stepped.statistics)
         result.metrics = {
@@ -233,6 +243,12 @@ class Agent:
             "Learner/GradientNorm": result.gradient_norm,
         }
         return result
+
+    def _fused_update(self, batch: DeviceBatch, rates: Rates) -> Stepped | None:
+        if self.fused is None or not allows_shortcuts():
+            return None
+        learning_rate, average_rate = float(rates.learning_rate), float(rates.average_rate)
+        return self.fused.update(batch, learning_rate, average_rate, self.keep_gradients)
 
     def _with_whole_returns(self, batch: Batch | DeviceBatch) -> Batch | DeviceBatch:
         """Without a target network nothing bootstraps, so the rewards must be whole returns."""
@@ -267,13 +283,13 @@ class Agent:
         return copy.deepcopy(self.online).requires_grad_(False)
 
     @torch.no_grad()
-    def _sync_copies(self, skip: Tensor, rates: Rates) -> None:
+    def _sync_copies(self, stepped: Stepped, rates: Rates) -> None:
         self.online.track_spectral_norms()
         for _ in range(rates.target_moves):
             for follower in self._targets:
-                follower.move(self.settings.target.tau, skip)
-        if self._average:
-            self._average.move(rates.average_rate, skip)
+                follower.move(self.settings.target.tau, stepped.skip)
+        if self._average and not stepped.averaged:
+            self._average.move(rates.average_rate, stepped.skip)
 
     def _networks(self) -> dict[str, QNetwork]:
         networks = {"online": self.online}

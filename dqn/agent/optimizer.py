@@ -78,14 +78,14 @@ class Optimizer:
         others: Mapping[str, Tensor] | None = None,
     ) -> None:
         """`others` are parameters outside the network, such as a loss term's."""
-        self._eps = settings.eps
+        self.eps = settings.eps
         self._method = METHODS[settings.name]
-        self._fusable = self._method.direction is adam_direction
+        self.is_adam = self._method.direction is adam_direction
         named = _trained(network, others)
         self.names = list(named)
         self.parameters: list[Tensor] = list(named.values())
         decay = settings.weight_decay if settings.name == "adamw" else 0.0
-        self._decays = [decay * (settings.decay_vectors or p.ndim > 1) for p in self.parameters]
+        self.decays = [decay * (settings.decay_vectors or p.ndim > 1) for p in self.parameters]
         self._state = {
             "mean": {name: torch.zeros_like(p) for name, p in named.items()},
             "square": {name: torch.zeros_like(p) for name, p in named.items()},
@@ -94,6 +94,10 @@ class Optimizer:
 
     def tensors(self) -> list[Tensor]:
         return [tensor for part in self._state.values() for tensor in part.values()]
+
+    def moments(self) -> list[list[Tensor]]:
+        """The means, the mean squares and the counts of steps, each in the order of `names`."""
+        return [list(part.values()) for part in self._state.values()]
 
     @torch.no_grad()
     def step(
@@ -105,7 +109,7 @@ class Optimizer:
     ) -> None:
         """Applies `gradients / divisor` unless `skip`, which the host never has to read."""
         # The compiler fuses the formula by itself, and the kernel for MPS cannot skip or divide.
-        fused = self._fusable and not torch.compiler.is_compiling() and skip.device.type != "mps"
+        fused = self.is_adam and not torch.compiler.is_compiling() and skip.device.type != "mps"
         (self._step_fused if fused else self.step_by_formula)(
             gradients, learning_rate, divisor, skip
         )
@@ -121,7 +125,7 @@ class Optimizer:
         rate = learning_rate * taken
         states = (part.values() for part in self._state.values())
         for raw, weight, mean, square, steps, decay in zip(
-            gradients, self.parameters, *states, self._decays, strict=True
+            gradients, self.parameters, *states, self.decays, strict=True
         ):
             if not weight.requires_grad:  # frozen since the optimiser was made
                 continue
@@ -131,7 +135,7 @@ class Optimizer:
             square.lerp_(gradient * gradient, (1 - method.square_decay) * taken)
             if decay:
                 weight.mul_(1 - rate * decay)
-            direction = method.direction(gradient, mean, square, steps.clamp(min=1), self._eps)
+            direction = method.direction(gradient, mean, square, steps.clamp(min=1), self.eps)
             weight.addcmul_(direction, rate, value=-1)
 
     def _step_fused(
@@ -147,8 +151,8 @@ class Optimizer:
             for g, p in zip(gradients, self.parameters, strict=True)
         ]
         columns = (self.parameters, gradients, *(part.values() for part in self._state.values()))
-        for decay in set(self._decays):
-            pairs = zip(self._decays, self.parameters, strict=True)
+        for decay in set(self.decays):
+            pairs = zip(self.decays, self.parameters, strict=True)
             chosen = [one == decay and parameter.requires_grad for one, parameter in pairs]
             weights, their_gradients, means, squares, steps = (
                 list(compress(column, chosen)) for column in columns
@@ -169,7 +173,7 @@ class Optimizer:
                 lr=learning_rate,
                 weight_decay=decay,
                 decoupled_weight_decay=True,
-                eps=self._eps,
+                eps=self.eps,
                 maximize=False,
             )
 

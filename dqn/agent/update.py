@@ -42,6 +42,7 @@ class Stepped(NamedTuple):
     metrics: dict[str, Any]  # those of the loss terms
     skip: Tensor  # whether a non-finite value kept the step from being taken
     gradients: list[Tensor]  # empty unless they were asked for
+    averaged: bool = False  # whether the step has also moved the averaged policy
 
 
 class Scored(NamedTuple):

@@ -160,8 +160,11 @@ class HLGaussHead(CategoricalHead):
         self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
     ) -> tuple[Tensor, Tensor]:
         targets = backup.apply(following.q_values[:, :, None]).squeeze(1)
-        histogram = gaussian_histogram(targets, self.edges, self._sigma)
-        return -(histogram * taken.outputs).sum(1), targets - taken.q_values
+        return -(self.histogram(targets) * taken.outputs).sum(1), targets - taken.q_values
+
+    def histogram(self, targets: Tensor) -> Tensor:
+        """From (batch,) targets to their (batch, bins) probabilities."""
+        return gaussian_histogram(targets, self.edges, self._sigma)
 
 
 class QuantileHead(Head):
@@ -174,7 +177,7 @@ class QuantileHead(Head):
 
     def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
         super().__init__(features, num_actions, settings, settings.quantiles)
-        self._kappa = settings.kappa
+        self.kappa = settings.kappa
 
     def forward(self, features: Tensor, use: Use) -> Prediction:
         quantiles = self.dense(features, use)
@@ -186,7 +189,7 @@ class QuantileHead(Head):
         assert taken.fractions is not None
         targets = backup.apply(following.outputs)
         distances = (targets[:, None, :] - taken.outputs.detach()[:, :, None]).abs().mean((1, 2))
-        return quantile_huber(taken.outputs, taken.fractions, targets, self._kappa), distances
+        return quantile_huber(taken.outputs, taken.fractions, targets, self.kappa), distances
 
 
 class ImplicitHead(QuantileHead):

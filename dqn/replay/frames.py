@@ -102,6 +102,12 @@ class FrameStore:
         joined = bytearray().join([frames[index] for index in order.tolist()])
         return np.frombuffer(joined, spec.dtype).reshape(len(newest), *spec.observation_shape)
 
+    def decode_into(self, ids: Array, frames: Array, rows: Array) -> None:
+        """Writes frame `ids[k]` to `frames[rows[k]]`, each while it is still in the cache."""
+        size, decompress, memory = self._frame_bytes, lz4.block.decompress, frames.data.cast("B")
+        for data, at in zip(self._stored(ids), (rows * size).tolist(), strict=True):
+            memory[at : at + size] = data if len(data) == size else decompress(data, size)
+
     def forget_before(self, first: int) -> None:
         self.steps.forget_before(first)
         self._places.forget_before(first)

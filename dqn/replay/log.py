@@ -22,6 +22,11 @@ class Log:
         return rows
 
     @property
+    def ring(self) -> Array:
+        """The rows where they lie, until the next `append`. An id has row `id % len(ring)`."""
+        return self._rows
+
+    @property
     def nbytes(self) -> int:
         return min(self.end, len(self._rows)) * self._rows.itemsize
 

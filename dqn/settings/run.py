@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from dqn.settings.agent import AgentSettings
 from dqn.settings.buffer import BufferSettings
 from dqn.settings.commands import DEVICES, TRUST
-from dqn.settings.conditions import switched_on
+from dqn.settings.conditions import IMAGES, switched_on
 from dqn.settings.env import EnvSettings, Preprocessing
 from dqn.settings.fields import (
     Count,
@@ -130,6 +130,15 @@ class RunnerSettings(Section):
         Annotated[Int, Field(ge=1, le=1024)] | Literal["auto"],
         FREE("The learner's share of the CPU, or auto. It changes rounding.", "threads"),
     ] = "auto"
+    fused: Annotated[
+        bool,
+        FREE(
+            "On a CPU, act, sample and learn by compiled kernels where they cover the agent. It "
+            "changes rounding.",
+            "",
+            IMAGES,
+        ),
+    ] = True
     compile: Annotated[bool, FREE("Compile the update with torch.compile; meant for CUDA.")] = False
     graphs: Annotated[
         bool | Literal["auto"],

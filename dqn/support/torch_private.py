@@ -3,8 +3,13 @@
 Any release of torch may change them, so nothing else in the package names one.
 """
 
+from itertools import chain
+
 import torch
 from torch import Tensor, nn
+
+_MEMBERS = ("_modules", "_parameters", "_buffers")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def mark_static_address(tensor: Tensor) -> None:
@@ -43,3 +48,41 @@ def has_hooks(module: nn.Module) -> bool:
         for layer in (module, *module._modules.values())
         if layer is not None
     )
+
+
+def is_transforming() -> bool:
+    """Whether this runs inside `torch.func.grad`, `vmap` or the like, which wrap the tensors."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def has_gradient_hooks(parameter: Tensor) -> bool:
+    return bool(parameter._backward_hooks)
+
+
+class Wiring:
+    """Notices when a network gains or loses a hook, a layer, a method or a tensor's memory.
+
+    It is asked at every step, so it keeps the modules' own dictionaries and walks no tree.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self._network = network
+        self._attributes = [vars(module) for module in network.modules()]
+        self._tensors = [*network.parameters(), *network.buffers()]
+        self._members = [own[name].values() for own in self._attributes for name in _MEMBERS]
+        self._hooks = [own[name] for own in self._attributes for name in _HOOKS]
+        self._held = [*chain(*self._members)]  # so that no other object takes one's id
+        self._seen = self._look()
+
+    def has_changed(self) -> bool:
+        return self._look() != self._seen
+
+    def _look(self) -> list[object]:
+        return [
+            has_hooks(self._network),
+            any(self._hooks),
+            any(map(has_gradient_hooks, self._tensors)),
+            *map(len, self._attributes),
+            *map(id, chain(*self._members)),
+            *map(Tensor.data_ptr, self._tensors),
+        ]

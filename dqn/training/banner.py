@@ -9,6 +9,7 @@ import torch
 
 from dqn.envs.protocol import describe_protocol
 from dqn.networks.cpu.patches import fits_patches
+from dqn.networks.fused.structure import encoder_obstacle
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
 from dqn.support.terminal import WIDTH, duration, folded_command
@@ -78,8 +79,11 @@ def gpu_row(settings: Settings, resources: Resources) -> str:
 
 
 def speed_row(runner: Runner) -> str:
-    """Whether updates take the patch path through the encoder, and if not, why."""
+    """Which path the updates take on a CPU, and why not a faster one."""
     agent, network = runner.agent, runner.agent.online
+    why = agent.fused.obstacle() if agent.fused else encoder_obstacle(network)
+    if agent.fused and not why:
+        return _row("Speed", "the fused path acts, samples and learns")
     reasons = {
         "the encoder has hooks": has_hooks(network.encoder) or has_hooks(network.scaler),
         "the device is not a CPU": agent.device.type != "cpu",
@@ -93,7 +97,8 @@ def speed_row(runner: Runner) -> str:
     reason = next((reason for reason, applies in reasons.items() if applies), None)
     if reason:
         return _row("Speed", f"plain PyTorch with no CPU shortcut, as {reason}")
-    return _row("Speed", "the CPU shortcut for convolutions is on")
+    why = why or "runner.fused is off"
+    return _row("Speed", f"plain PyTorch with the CPU shortcut for convolutions, as {why}")
 
 
 def _row(label: str, text: str) -> str:

@@ -23,6 +23,7 @@ from dqn.replay.buffer import frame_room
 from dqn.replay.custom_sampler import CustomSampler
 from dqn.replay.device.mirror import Mirror
 from dqn.replay.device.priorities import DevicePriorities
+from dqn.replay.fused import FusedPrioritizedSampler, FusedReplayBuffer
 from dqn.replay.rollout import RolloutBuffer
 from dqn.runs.episode_log import EpisodeLog
 from dqn.runs.folder import RunFolder
@@ -65,12 +66,13 @@ def choose_resources(settings: Settings, spec: EnvSpec) -> Resources:
     return Resources(device, max(1, min(cores - busy_workers, MOST_AUTO_THREADS)), workers)
 
 
-def build_sampler(settings: Settings, capacity: int) -> UniformSampler:
+def build_sampler(settings: Settings, capacity: int, fused: bool = False) -> UniformSampler:
     buffer, seed = settings.buffer, derive_seed(settings.seed, Stream.REPLAY)
     if is_plugin(buffer.sampling):
         return CustomSampler(buffer.sampling, buffer.sampling_options, seed, capacity)
     if buffer.sampling == "prioritized":
-        return PrioritizedSampler(seed, capacity, buffer.priority_exponent)
+        kind = FusedPrioritizedSampler if fused else PrioritizedSampler
+        return kind(seed, capacity, buffer.priority_exponent)
     return UniformSampler(seed)
 
 
@@ -81,15 +83,15 @@ def build_rewards(settings: Settings, spec: EnvSpec) -> RewardTerms:
     return RewardTerms(terms, settings.runner.num_envs, settings.life_loss_terminal, seed)
 
 
-def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
+def build_replay(settings: Settings, spec: EnvSpec, fused: bool = False) -> ReplayBuffer:
     buffer, agent, protocol = settings.buffer, settings.agent, settings.preprocessing
-    make: Callable[..., ReplayBuffer] = ReplayBuffer
+    make: Callable[..., ReplayBuffer] = FusedReplayBuffer if fused else ReplayBuffer
     if settings.learns_from_rollouts:
         make = partial(RolloutBuffer, trace_lambda=buffer.trace_lambda)
     return make(
         spec,
         settings.transitions_held,
-        build_sampler(settings, settings.transitions_held),
+        build_sampler(settings, settings.transitions_held, fused),
         num_envs=settings.runner.num_envs,
         n_step=agent.n_step,
         gamma=agent.gamma,
@@ -99,13 +101,16 @@ def build_replay(settings: Settings, spec: EnvSpec) -> ReplayBuffer:
     )
 
 
-def build_agent(settings: Settings, spec: EnvSpec, device: torch.device) -> Agent:
+def build_agent(
+    settings: Settings, spec: EnvSpec, device: torch.device, may_fuse: bool = True
+) -> Agent:
     network = build_network(
         spec, settings.agent.network, derive_seed(settings.seed, Stream.WEIGHTS)
     )
     seed = derive_seed(settings.seed, Stream.EXPLORATION)
-    bootstraps = not settings.learns_from_rollouts
-    return Agent(network, settings.agent, seed, device, settings.runner.compile, bootstraps)
+    runner, bootstraps = settings.runner, not settings.learns_from_rollouts
+    fused = may_fuse and runner.fused
+    return Agent(network, settings.agent, seed, device, runner.compile, bootstraps, fused)
 
 
 def build_learner(
@@ -156,7 +161,11 @@ def build_runner(
         envs = None
     envs = envs or cleanup.enter_context(build_envs(settings, spec, resources.workers))
 
-    replay, agent = build_replay(settings, spec), build_agent(settings, spec, resources.device)
+    on_host = not (resources.device_replay or resources.graphs)
+    agent = build_agent(settings, spec, resources.device, may_fuse=on_host)
+    replay = build_replay(settings, spec, fused=agent.fused is not None)
+    if agent.fused and resources.threads > 1 and not agent.fused.obstacle():
+        cleanup.enter_context(agent.fused.helper.running(resources.threads))
     rewards, callbacks = build_rewards(settings, spec), Callbacks(settings, agent, replay, folder)
     bounded = settings.preprocessing.clip_rewards and gamma < 1 and not rewards.terms
     guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -25,7 +26,8 @@ from dqn.training.summary import DISTRIBUTION, Summary, package_versions
 from dqn.types import State
 
 SUMMARY_SECONDS = 30.0
-BEFORE_RECORDED = {"buffer.storage": "host", "runner.graphs": False}  # as in release 0.1.0
+# As in release 0.1.0
+BEFORE_RECORDED = {"buffer.storage": "host", "runner.graphs": False, "the CPU path": "plain"}
 logger = logging.getLogger(__name__)
 
 
@@ -183,12 +185,14 @@ class RunSupervisor:
         libraries = {
             k: v for k, v in package_versions().items() if k not in (DISTRIBUTION, "python")
         }
+        numba = self.runner.agent.fused and metadata.version("numba")
         return {
             "runner.threads": self.resources.threads,
             "runner.compile": self.runner.settings.runner.compile,
             "device": self.resources.device.type,
             "buffer.storage": "device" if self.resources.device_replay else "host",
             "runner.graphs": self.resources.graphs,
+            "the CPU path": f"fused (Numba {numba})" if numba else "plain",
             "the instruction set": torch.backends.cpu.get_cpu_capability(),
             "the dense layers' library": "oneDNN" if uses_onednn() else "torch's own",
         } | libraries

@@ -268,7 +268,7 @@ def test_hooks_fire_and_the_banner_says_that_they_take_the_plain_path(capsys):
 
     brief, fired = [*atari("pong"), "runner.total_steps=116", "runner.eval_episodes=0"], []
     api.train(*brief, "runner.workers=0")
-    assert "Speed    the CPU shortcut for convolutions is on" in capsys.readouterr().out
+    assert "Speed    the fused path acts, samples and learns" in capsys.readouterr().out
     api.train(*brief, "runner.workers=0", callbacks=Hooked())
     assert "no CPU shortcut, as the encoder has hooks" in capsys.readouterr().out
     assert sum(seen is None for seen in fired) == 2
