@@ -1,24 +1,84 @@
 """The data that the parts hand to each other."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 State = dict[str, Any]
 """Nested dicts and lists of arrays and JSON values: all that a checkpoint can hold."""
+PartKind = Literal["screen", "image", "grid", "symbols", "vector", "discrete", "mask"]
+ALIGNMENT = 8  # bytes, so that each part of a packed frame can be read in place
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation, as it is stored: (channels, height, width), or flat.
+
+    A screen is greyed, cropped and resized, and an image is not. A grid holds numbers. Symbols, in
+    a grid, and discrete values, in a row, are `count` whole numbers from `low`.
+    """
+
+    path: tuple[str | int, ...]  # the keys that lead to it through a Dict or a Tuple
+    kind: PartKind
+    shape: tuple[int, ...]
+    dtype: str
+    divisor: float = 1.0  # brings its numbers to about 1
+    low: int = 0
+    count: int = 0
+    channels_last: bool = False  # in the env's own array
+    prestacked: bool = False  # whether the env's own array holds several steps
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind in ("screen", "image")
+
+    @property
+    def is_single_picture(self) -> bool:
+        return self.is_picture and self.shape[0] in (1, 3) and not self.prestacked
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def arrange(self, values: Array) -> Array:
+        """Turns the env's own array into a new one of this shape and dtype. It resizes nothing."""
+        values = np.moveaxis(values, -1, -3) if self.channels_last else values
+        with np.errstate(over="ignore"):  # an overflow gives inf, which the guards catch
+            return np.array(values, self.dtype, order="C").reshape(self.shape)
+
+
+def byte_spans(parts: Sequence[Part]) -> tuple[list[slice], int]:
+    """Returns where each part lies in a packed frame, and that frame's size."""
+    spans, size = [], 0
+    for part in parts:
+        spans.append(slice(size, size + part.nbytes))
+        size += math.ceil(part.nbytes / ALIGNMENT) * ALIGNMENT
+    return spans, size
 
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """What an env shows and accepts. A frame is (channels, height, width), or a flat vector."""
+    """What an env shows and accepts. A frame is (channels, height, width), or a flat vector.
+
+    A frame of several parts is packed as bytes, with any mask of the legal actions last.
+    """
 
     frame_shape: tuple[int, ...]
     dtype: str
     stack: int
     action_names: tuple[str, ...]
     zero_padding: bool = False
+    parts: tuple[Part, ...] = ()  # empty for a lone screen or a lone vector of float32
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -30,7 +90,72 @@ class EnvSpec:
 
     @property
     def is_image(self) -> bool:
-        return len(self.frame_shape) == 3
+        """Whether an observation is one array of pixels from 0 to 255."""
+        if not self.parts:
+            return len(self.frame_shape) == 3
+        return (
+            not self.is_packed
+            and self.has_picture
+            and (self.dtype, self.parts[0].divisor) == ("uint8", 255)
+        )
+
+    @property
+    def has_picture(self) -> bool:
+        return any(part.is_picture for part in self.seen_parts)
+
+    @property
+    def is_packed(self) -> bool:
+        return len(self.parts) > 1
+
+    @property
+    def is_masked(self) -> bool:
+        return self.is_packed and self.parts[-1].kind == "mask"
+
+    @property
+    def seen_parts(self) -> tuple[Part, ...]:
+        """The parts that the encoder reads. A lone screen or vector counts as one."""
+        if self.parts:
+            return self.parts[:-1] if self.is_masked else self.parts
+        if self.is_image:
+            return (Part((), "screen", self.frame_shape, self.dtype, 255.0),)
+        return (Part((), "vector", self.frame_shape, self.dtype),)
+
+    @property
+    def spans(self) -> list[slice]:
+        return self._spans
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return byte_spans(self.parts)[0]
+
+    def stacked_shape(self, part: Part) -> tuple[int, ...]:
+        return (self.stack * part.shape[0], *part.shape[1:])
+
+    def unpack(self, observations: Array) -> list[Array]:
+        """Returns each part of a batch of observations or frames, with the oldest step first."""
+        if not self.is_packed:
+            return [observations]
+        count = len(observations)
+        frames = observations.reshape(count, -1, *self.frame_shape)
+        return [
+            frames[:, :, span].view(part.dtype).reshape(count, -1, *part.shape[1:])
+            for part, span in zip(self.parts, self.spans, strict=True)
+        ]
+
+    def legal_actions(self, observations: Array) -> Array:
+        """Returns (batch, actions) booleans, which are all true for an env without a mask."""
+        if not self.is_masked:
+            return np.ones((len(observations), self.num_actions), bool)
+        legal: Array = observations[:, -self.frame_shape[0] :][:, self.spans[-1]] != 0
+        return legal
+
+    def random_actions(self, observations: Array, rng: np.random.Generator) -> Array:
+        """Draws one of each observation's legal actions, all with the same chance."""
+        if not self.is_masked:
+            return rng.integers(self.num_actions, size=len(observations))
+        legal = self.legal_actions(observations)
+        actions: Array = np.where(legal, rng.random(legal.shape), -1).argmax(axis=1)
+        return actions
 
 
 class Episode(NamedTuple):

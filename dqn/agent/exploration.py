@@ -35,6 +35,11 @@ class ActingInputs:
         """(envs, actions), with the noise of any noisy layers. The network runs when it is read."""
         return self.network.q_values(self.observations, Use.EXPLORE)
 
+    @cached_property
+    def legal_actions(self) -> Array:
+        """(envs, actions) booleans, which are all true for an env without a mask."""
+        return self.network.spec.legal_actions(self.observations)
+
     def best_actions(self, forced: Array | None = None, bonus: Array | None = None) -> Array:
         """argmax_a (Q + `bonus`), except for the envs whose action in `forced` is not `GREEDY`."""
         best: Array = (self.q_values if bonus is None else self.q_values + bonus).argmax(axis=1)
@@ -65,10 +70,17 @@ def epsilon_greedy(
     num_actions: int,
     epsilon: float | Array,
     rng: np.random.Generator,
+    spec: EnvSpec | None = None,
 ) -> Array:
-    """Each env explores independently. The network runs only if some env acts greedily."""
+    """Each env explores independently. The network runs only if some env acts greedily.
+
+    With `spec`, random actions keep to the observations' masks.
+    """
     explores = rng.random(len(observations)) < epsilon
-    random_actions = rng.integers(num_actions, size=len(observations))
+    if spec and spec.is_masked:
+        random_actions = spec.random_actions(observations, rng)
+    else:
+        random_actions = rng.integers(num_actions, size=len(observations))
     if explores.all():
         return random_actions
     return np.where(explores, random_actions, greedy_actions(observations))
@@ -81,6 +93,7 @@ def shared_epsilon_rule(inputs: ActingInputs, epsilon: float | Array | None = No
         inputs.network.head.num_actions,
         inputs.epsilon if epsilon is None else epsilon,
         inputs.rng,
+        inputs.network.spec,
     )
     return inputs.best_actions(forced) if (forced == GREEDY).any() else forced
 
@@ -127,4 +140,6 @@ def checked_actions(rule: ExplorationRule, path: str, inputs: ActingInputs) -> A
         raise ConfigError(
             f"{KEY}={path} chose {actions!r}. Return {envs} whole numbers from 0 to {count - 1}."
         )
+    if not inputs.legal_actions[np.arange(envs), actions].all():
+        raise ConfigError(f"{KEY}={path} chose an illegal action. Keep to inputs.legal_actions.")
     return actions.astype(np.int64)

@@ -81,6 +81,13 @@ def munchausen_rule(
     return Backup(policy, rewards, batch.discounts)
 
 
+def keep_to_legal(backup: Backup, legal: Tensor) -> Backup:
+    """Moves what a rule's policy gives to illegal actions onto the legal ones, in proportion."""
+    kept = backup.policy * legal
+    kept = kept.where(kept.sum(1, keepdim=True) > 0, legal.to(kept.dtype))
+    return backup._replace(policy=kept * (backup.policy.sum(1) / kept.sum(1))[:, None])
+
+
 def build_rule(settings: TargetSettings) -> TargetRule:
     rules: dict[str, TargetRule] = {
         "max": max_rule,

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from dqn.agent.augmentation import augment
 from dqn.agent.loss_terms import LossInputs
 from dqn.agent.optimizer import AnyOptimizer
-from dqn.agent.targets import TargetRule
+from dqn.agent.targets import TargetRule, keep_to_legal
 from dqn.agent.term_set import TermSet
 from dqn.agent.transfer import DeviceBatch, Sequences
 from dqn.networks import Backup, Prediction, QNetwork, Use
 from dqn.networks.losses import LOSSES
 from dqn.settings import AgentSettings
+from dqn.settings.fields import is_plugin
 
 
 class _UpdateFields(NamedTuple):
@@ -126,7 +127,10 @@ class Update:
             partial(network, bfloat16=self._bfloat16, use=Use.EXPLORE)
             for network in (self.online, self.target)
         )
-        return following, self.rule(batch, following.q_values, online, target)
+        backup = self.rule(batch, following.q_values, online, target)
+        if self.online.spec.is_masked and is_plugin(self.settings.target.rule):
+            backup = keep_to_legal(backup, self.online.legal_actions(batch.next_states))
+        return following, backup
 
     def _differentiate(self, *arguments: Any) -> tuple[list[Tensor], Scored]:
         """Returns the gradient of `_compute_loss(*arguments)`, and its result."""

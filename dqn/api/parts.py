@@ -9,7 +9,7 @@ import numpy as np
 
 from dqn.agent import Agent
 from dqn.agent.agent import normalizer_samples
-from dqn.api.settings import AGENT_PARTS, require_settings, with_objects
+from dqn.api.settings import AGENT_PARTS, EnvFactory, require_settings, with_env, with_objects
 from dqn.envs import VectorEnv
 from dqn.errors import ConfigError
 from dqn.replay import ReplayBuffer
@@ -24,22 +24,25 @@ from dqn.training.warm_start import read_warm_start
 from dqn.types import Array, EnvSpec, Episode, Horizon
 
 
-def frame_stages(settings: Settings) -> Stages | None:
-    """Returns one screen at each stage of preprocessing, or None if the env shows vectors."""
-    _spec(settings)
+def frame_stages(settings: Settings, *, env: EnvFactory | None = None) -> Stages | None:
+    """Returns one screen at each stage of preprocessing, or None unless the env shows one."""
+    _spec(settings := with_env(settings, env))
     return watch_stages(settings.env, settings.preprocessing, settings.seed)
 
 
-def make_envs(settings: Settings, workers: int = 0) -> VectorEnv:
+def make_envs(settings: Settings, workers: int = 0, *, env: EnvFactory | None = None) -> VectorEnv:
     """Returns `runner.num_envs` envs that are reset. With `workers`, close them after use."""
+    settings = with_env(settings, env)
     envs = build_envs(settings, _spec(settings), workers)
     envs.reset()
     return envs
 
 
-def make_replay(settings: Settings, *, sampler: Any = None) -> ReplayBuffer:
+def make_replay(
+    settings: Settings, *, sampler: Any = None, env: EnvFactory | None = None
+) -> ReplayBuffer:
     """Returns an empty replay, whose `sample` gives what these settings' agent learns from."""
-    spec = _spec(settings)
+    spec = _spec(settings := with_env(settings, env))
     settings, objects = with_objects(settings, {"sampler": sampler})
     with given_objects(objects):
         return build_replay(settings, spec)
@@ -119,7 +122,7 @@ def collect(
         if agent:
             actions = agent.act(envs.observations, epsilon)
         else:
-            actions = rng.integers(envs.spec.num_actions, size=envs.num_envs)
+            actions = envs.spec.random_actions(envs.observations, rng)
         step = envs.step(actions)
         replay.add(actions, step)
         episodes += step.episodes

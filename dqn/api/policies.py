@@ -1,14 +1,18 @@
 """Policy files: loading, playing and saving them."""
 
-from functools import partial
+from contextlib import closing
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dqn.agent import Agent
 from dqn.api.runs import Run
-from dqn.api.settings import require_settings
+from dqn.api.settings import EnvFactory, with_env
 from dqn.envs import VectorEnv, make_game
+from dqn.envs.actions import action_values
+from dqn.envs.gym import GymGame
 from dqn.errors import ConfigError
 from dqn.evaluation import Evaluator
 from dqn.evaluation.evaluator import game_seed
@@ -17,6 +21,7 @@ from dqn.runs.policy import Policy, find_policy, open_policy
 from dqn.settings import EvaluateSettings, Settings, Workers
 from dqn.settings.validation import parse
 from dqn.support.devices import choose_device
+from dqn.support.extras import require_extra
 from dqn.support.files import user_path
 from dqn.training.checks import Purpose, check_settings
 from dqn.types import Array, Episode
@@ -29,17 +34,22 @@ class LoadedPolicy:
         self.spec = stored.spec
         self.network = network
         self._stored = stored
+        self._stack: list[Array] = []
 
     def q_values(self, observations: Array) -> Array:
-        """Returns the Q-values, with a column for each of `spec.action_names`."""
+        """Returns the Q-values, with a column for each of `spec.action_names`.
+
+        That of an illegal action is `dqn.networks.ILLEGAL_Q`.
+        """
         given, spec = np.asarray(observations), self.spec
         single = given.shape == spec.observation_shape
         if (not single and given.shape[1:] != spec.observation_shape) or (
-            spec.is_image and given.dtype != np.uint8
+            (spec.is_image or spec.is_packed) and given.dtype != np.uint8
         ):
             raise ConfigError(
                 f"This policy takes {spec.dtype} {spec.observation_shape}, or a batch of that, "
-                f"and got {given.dtype} {given.shape}. Its make_envs() gives such observations."
+                f"and got {given.dtype} {given.shape}. Its make_envs() gives such observations, "
+                "and its step() takes an env's own."
             )
         values = self.network.q_values(
             np.array(given[None] if single else given, spec.dtype, order="C")
@@ -47,8 +57,36 @@ class LoadedPolicy:
         return values[0] if single else values
 
     def act(self, observations: Array) -> Array:
-        """Returns the greedy action for each observation."""
+        """Returns the index of the greedy action for each observation, as `make_envs` takes it."""
         return np.asarray(self.q_values(observations).argmax(-1))
+
+    def env_action(self, index: int | Array) -> Any:
+        """Returns the env's own action for an index, or an array of them for several."""
+        actions = np.array(action_values(self.spec.action_names))[index]
+        return actions if actions.ndim else actions.item()
+
+    def reset(self) -> None:
+        """Tells `step` that a new episode begins, so that it forgets the frames of the last."""
+        self._stack = []
+
+    def step(self, observation: Any, action_mask: Any = None) -> Any:
+        """Takes a Gymnasium env's own observation, and returns its own greedy action.
+
+        It preprocesses and stacks as training did. Give `action_mask` if the policy was trained
+        with one that is not in the observation.
+        """
+        frame, spec = self._game.read(observation, action_mask), self.spec
+        padding = np.zeros_like(frame) if spec.zero_padding else frame
+        self._stack = [*(self._stack or [padding] * spec.stack)[1:], frame]
+        return self._game.actions[int(self.act(np.concatenate(self._stack)))]
+
+    @cached_property
+    def _game(self) -> GymGame:
+        """Only its spaces are needed, so it is closed at once."""
+        with closing(make_game(self._stored.env, self._stored.preprocessing, 0)) as game:
+            if not isinstance(game, GymGame):
+                raise ConfigError("step() is for Gymnasium envs. Play Atari with make_envs().")
+            return game
 
     def make_envs(self, count: int = 1, seed: int = 0) -> VectorEnv:
         """Returns envs that are reset, with the preprocessing that the policy was trained on."""
@@ -68,18 +106,39 @@ class LoadedPolicy:
         )
         return evaluator.play(self.network, checked.episodes, checked.seed)
 
+    def export(self, path: Path | str) -> Path:
+        """Writes an ONNX file as `dqn export` does."""
+        require_extra("export", "Export")
+        from dqn.evaluation.export import export_policy, onnx_path
 
-def load_policy(source: Run | Path | str, device: str = "cpu", trust: bool = False) -> LoadedPolicy:
-    """Loads from a run, its folder or a policy file. `trust` lets it import the user's code."""
+        return export_policy(self._stored, onnx_path(str(path), Path("policy.onnx")))
+
+
+def load_policy(
+    source: Run | Path | str,
+    device: str = "cpu",
+    trust: bool = False,
+    env: EnvFactory | None = None,
+) -> LoadedPolicy:
+    """Loads from a run, its folder or a policy file. `trust` lets it import the user's code.
+
+    `env` is what made the env, if the policy was trained with `env=`.
+    """
     path = find_policy(str(source.folder if isinstance(source, Run) else source), "source")
-    stored = open_policy(path, trust)
+    stored = open_policy(path, trust, env)
     return LoadedPolicy(stored, stored.build().to(choose_device(device)))
 
 
-def save_policy(agent: Agent, settings: Settings, path: Path | str, steps: int = 0) -> Path:
+def save_policy(
+    agent: Agent,
+    settings: Settings,
+    path: Path | str,
+    steps: int = 0,
+    env: EnvFactory | None = None,
+) -> Path:
     """Writes the agent's policy as a file that evaluation, export and warm starts take."""
     network, file = agent.policy, user_path(path)
-    if check_settings(require_settings(settings), Purpose.PLAY) != network.spec:
+    if check_settings(settings := with_env(settings, env), Purpose.PLAY) != network.spec:
         raise ConfigError("This agent was made for another env. Pass the settings that made it.")
     if not agent.is_finite():
         raise ConfigError("This agent's weights are not finite, so they are not saved.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from dqn.agent import Agent
 from dqn.api.parts import make_replay
-from dqn.api.settings import configure, with_objects
+from dqn.api.settings import EnvFactory, configure, with_objects
 from dqn.errors import ConfigError, DqnError
 from dqn.replay import ReplayBuffer
 from dqn.runs.checkpoint import Checkpoint, CheckpointStore
@@ -47,8 +47,9 @@ def train(*overrides: str | Settings, **parts: Any) -> Run:
     """Runs `dqn train` with overrides or with settings. Interrupting it saves the run.
 
     `parts` are classes, functions or instances: `exploration`, `sampler`, `optimizer` and
-    `target_rule`, and lists or dictionaries of `callbacks`, `loss_terms` and `reward_terms`. A
-    checkpoint holds their state but not their code, so a resume needs the same `parts` again.
+    `target_rule`, and lists or dictionaries of `callbacks`, `loss_terms` and `reward_terms`. `env`
+    is a class or a function that makes a Gymnasium env. A checkpoint holds their state but not
+    their code, so a resume needs the same `parts` again.
     """
     if len(overrides) == 1 and isinstance(overrides[0], Settings):
         settings = overrides[0]
@@ -73,7 +74,7 @@ def load_run(folder: Path | str) -> Run:
 
 def load_settings(source: Run | Path | str) -> Settings:
     """Returns the settings that a stored run was last trained with."""
-    return read_settings(_folder(source)).trained
+    return read_settings(_folder(source)).trained.with_given_keys(())
 
 
 def load_agent(
@@ -85,7 +86,7 @@ def load_agent(
     """
     folder = _folder(source)
     checkpoint = CheckpointStore(folder.checkpoints).newest_usable(with_replay=False)
-    settings, objects = with_objects(_settings_of(checkpoint), parts)
+    settings, objects = with_objects(_settings_of(checkpoint, parts.pop("env", None)), parts)
     require_trust(trust, folder.path, settings.env, agent=settings.agent)
     with given_objects(objects):
         agent = build_agent(settings, check_settings(settings, Purpose.PLAY), choose_device(device))
@@ -93,7 +94,12 @@ def load_agent(
     return agent
 
 
-def load_replay(source: Run | Path | str, trust: bool = False, sampler: Any = None) -> ReplayBuffer:
+def load_replay(
+    source: Run | Path | str,
+    trust: bool = False,
+    sampler: Any = None,
+    env: EnvFactory | None = None,
+) -> ReplayBuffer:
     """Returns a run's whole replay at its last checkpoint. Nothing on disk changes."""
     folder = _folder(source)
     store = CheckpointStore(folder.checkpoints)
@@ -102,7 +108,7 @@ def load_replay(source: Run | Path | str, trust: bool = False, sampler: Any = No
             f"{folder.path} has no whole replay. It was deleted or damaged, or dropped by "
             "checkpoint.keep_replay=false."
         )
-    settings = _settings_of(checkpoint)
+    settings = _settings_of(checkpoint, env)
     require_trust(trust, folder.path, settings.env, agent=settings.buffer)
     replay = make_replay(settings, sampler=sampler)
     store.read_replay(checkpoint, replay.journals())
@@ -117,5 +123,6 @@ def _folder(source: Run | Path | str) -> RunFolder:
     return RunFolder(only_run_inside(folder.path, folder.config.name, "source"))
 
 
-def _settings_of(checkpoint: Checkpoint) -> Settings:
-    return parse(Settings, checkpoint.state["settings"])
+def _settings_of(checkpoint: Checkpoint, env: EnvFactory | None) -> Settings:
+    settings = parse(Settings, checkpoint.state["settings"])
+    return settings.model_copy(update={"env": settings.env.with_factory(env)})

@@ -1,14 +1,20 @@
 """Settings from overrides, and parts that are given as objects."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 from typing import Any
 
 from dqn.config.load import load_settings
+from dqn.envs.opening import open_env
 from dqn.errors import ConfigError, suggest
-from dqn.settings import Settings
+from dqn.settings import EnvSettings, Settings
+from dqn.settings.fields import OBJECT_PREFIX
 from dqn.settings.validation import parse
 from dqn.support.plugins import object_path
 from dqn.training.checks import canonical
+
+EnvFactory = Callable[..., Any]
 
 # Each keyword's key. In a dictionary of parts, * stands for a part's name.
 AGENT_PARTS = {
@@ -24,13 +30,18 @@ PARTS = AGENT_PARTS | {
 }
 
 
-def configure(*overrides: str, config_dir: str | None = None) -> Settings:
-    """Returns the settings of `dqn train OVERRIDES`. One string may hold several overrides."""
+def configure(
+    *overrides: str, config_dir: str | None = None, env: EnvFactory | None = None
+) -> Settings:
+    """Returns the settings of `dqn train OVERRIDES`. One string may hold several overrides.
+
+    `env` is a class or a function that makes a Gymnasium env. The settings keep it.
+    """
     if not all(isinstance(override, str) for override in overrides):
         raise ConfigError('Overrides are strings, as in configure("env=pong", "seed=1").')
     if len(overrides) == 1 and all("=" in word for word in overrides[0].split()):
         overrides = tuple(overrides[0].split())
-    return canonical(load_settings(overrides, config_dir))
+    return canonical(with_env(load_settings(overrides, config_dir), env))
 
 
 def require_settings(settings: object) -> Settings:
@@ -39,11 +50,45 @@ def require_settings(settings: object) -> Settings:
     return settings
 
 
+def with_env(settings: Settings, make: EnvFactory | None) -> Settings:
+    """Returns settings whose env comes from `make`. Without a preset, they are `env=gym`'s."""
+    env, given = require_settings(settings).env, settings.given_keys
+    if make is None:
+        return settings
+    if not callable(make):
+        raise ConfigError(
+            "env= takes a class or a function that makes a new env at each call, such as "
+            f'lambda: gymnasium.make("CartPole-v1"), and got {make!r}.'
+        )
+    if env.is_object or settings.resume:  # which keep the name that they have
+        return settings.model_copy(update={"env": env.with_factory(make)})
+    if "env.id" in settings.given_keys or (env.is_atari and env.id != EnvSettings().id):
+        raise ConfigError(f"The settings name the env {env.id}, and env= gives another. Keep one.")
+    named = env.model_copy(update={"id": object_path("env", make)}).with_factory(make)
+    if named.id.endswith(".lambda"):  # the name tells runs apart, so it comes from the env
+        with closing(open_env(named)) as made:
+            name = made.spec.id if made.spec else type(made.unwrapped).__name__
+        named = named.model_copy(
+            update={"id": f"{OBJECT_PREFIX}env.{re.sub(r'[^_0-9A-Za-z]', '_', name)}"}
+        )
+    changes: dict[str, Any] = {"env": named}
+    if env.is_atari:
+        changes["choices"] = settings.choices | {"env": "gym"}
+        if "preprocessing.clip_rewards" not in given:
+            unclipped = {"clip_rewards": False}
+            changes["preprocessing"] = settings.preprocessing.model_copy(update=unclipped)
+    return settings.model_copy(update=changes)
+
+
 def with_objects(
     settings: Settings, parts: Mapping[str, Any], allowed: Collection[str] = PARTS
 ) -> tuple[Settings, dict[str, Any]]:
     """Returns settings that name `parts`, and the objects by the names that they have there."""
-    data, objects = require_settings(settings).model_dump(), {}
+    settings = with_env(settings, parts.get("env"))
+    parts = {slot: part for slot, part in parts.items() if slot != "env"}
+    data, objects, factory = settings.model_dump(), {}, settings.env.factory
+    if factory:
+        objects[settings.env.id] = factory
 
     def place(key: str, slot: str, part: Any) -> None:
         *path, last = key.split(".")
@@ -70,8 +115,9 @@ def with_objects(
         elif given is not None:
             place(PARTS[slot], slot, given)
     if all(given is None for given in parts.values()):
-        return settings, {}
-    return parse(Settings, data).with_given_keys(settings.given_keys), objects
+        return settings, objects
+    named = parse(Settings, data).model_copy(update={"env": settings.env})
+    return named.with_given_keys(settings.given_keys), objects
 
 
 def _by_name(parts: Any) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -17,6 +17,7 @@ from dqn.config.spelling import refuse_flags, respell
 from dqn.errors import ConfigError
 from dqn.runs.resume import resume_settings
 from dqn.settings import Settings, flatten
+from dqn.settings.games import find_game, gymnasium_namesake
 from dqn.settings.validation import parse
 
 
@@ -33,6 +34,10 @@ def load_settings(overrides: Sequence[str] = (), config_dir: str | None = None) 
 
 def to_settings(config: DictConfig, hydra: Any) -> Settings:
     data = plain(config)
+    is_game = find_game(hydra.runtime.choices.get("env") or "pong")
+    name = "" if is_game or data.get("resume") else str(OmegaConf.select(config, "env.id"))
+    if (namesake := gymnasium_namesake(name)) != name:
+        data = plain(cast(DictConfig, OmegaConf.merge(config, {"env": {"id": namesake}})))
     if "experiment" in data:
         raise ConfigError("An experiment's file needs this first line: # @package _global_")
     choices = {group: option for group in GROUPS if (option := hydra.runtime.choices.get(group))}

@@ -1,13 +1,16 @@
 """Runs one Atari game under a protocol. It uses the bare emulator, so no wrapper skips frames."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from dqn.envs.game import GameStep
 from dqn.envs.screen import ScreenShrinker
-from dqn.errors import EnvError
-from dqn.settings import Preprocessing
-from dqn.types import Array, State
+from dqn.errors import ConfigError, EnvError
+from dqn.settings import Crop, EnvSettings, Preprocessing
+from dqn.types import Array, Part, State
 
 MAX_START_ATTEMPTS = 100
 
@@ -16,7 +19,14 @@ class AtariGame:
     frames_per_second = 60.0
     footage: list[Array] | None = None
 
-    def __init__(self, rom: str, settings: Preprocessing, seed: int) -> None:
+    def __init__(
+        self,
+        rom: str,
+        settings: Preprocessing,
+        seed: int,
+        mode: int | None = None,
+        difficulty: int | None = None,
+    ) -> None:
         self._settings = settings
         self._rng = np.random.default_rng(seed)
         ALEInterface.setLoggerMode(LoggerMode.Error)
@@ -25,6 +35,11 @@ class AtariGame:
         self.ale.setFloat("repeat_action_probability", settings.sticky_probability)
         self.ale.setInt("max_num_frames_per_episode", settings.max_episode_frames)
         self.ale.loadROM(str(roms.get_rom_path(rom)))
+        if mode is not None:
+            self.ale.setMode(_offered(rom, "mode", mode, self.ale.getAvailableModes()))
+        if difficulty is not None:
+            levels = self.ale.getAvailableDifficulties()
+            self.ale.setDifficulty(_offered(rom, "difficulty", difficulty, levels))
 
         minimal = self.ale.getMinimalActionSet()
         self._actions = self.ale.getLegalActionSet() if settings.full_action_set else minimal
@@ -47,7 +62,7 @@ class AtariGame:
             if self._fires:
                 reward += self._hold(Action.FIRE, settings.frame_skip, settings.max_pool)
             if not self.ale.game_over():
-                return GameStep(self._shrink(self._screen), reward)
+                return GameStep(self._frame(), reward)
         raise EnvError(
             "Episodes keep ending before their first step. Lower preprocessing.noop_min_frames, "
             "or raise preprocessing.max_episode_frames."
@@ -62,7 +77,10 @@ class AtariGame:
             reward += self._hold(Action.FIRE, skip, pool, self.footage)
         terminated = self.ale.game_over(with_truncation=False)
         truncated = self.ale.game_truncated()
-        return GameStep(self._shrink(self._screen), reward, terminated, truncated, life_lost)
+        return GameStep(self._frame(), reward, terminated, truncated, life_lost)
+
+    def _frame(self) -> Array:
+        return self._shrink(self._screen)
 
     def _hold(
         self, action: Action, frames: int, pool: bool, footage: list[Array] | None = None
@@ -99,3 +117,36 @@ class AtariGame:
 
     def close(self) -> None:
         """The emulator holds nothing but memory."""
+
+
+class RamGame(AtariGame):
+    """Shows the console's 128 bytes in place of its screen."""
+
+    def __init__(
+        self, rom: str, settings: Preprocessing, seed: int, mode: int | None, difficulty: int | None
+    ) -> None:
+        unused = {"max_pool": False, "crop": Crop()}
+        super().__init__(rom, settings.model_copy(update=unused), seed, mode, difficulty)
+        self.screen = None
+        ram = Part((), "vector", (self.ale.getRAMSize(),), "uint8", 255.0)
+        self.spec = replace(self.spec, frame_shape=ram.shape, parts=(ram,))
+
+    def _frame(self) -> Array:
+        ram: Array = self.ale.getRAM()
+        return ram
+
+
+def make_atari(env: EnvSettings, settings: Preprocessing, seed: int) -> AtariGame:
+    assert env.rom
+    kind = RamGame if env.observation == "ram" else AtariGame
+    if stack := env.stack or (kind is RamGame and 1):
+        settings = settings.model_copy(update={"frame_stack": stack})
+    return kind(env.rom, settings, seed, env.mode, env.difficulty)
+
+
+def _offered(rom: str, key: str, value: int, offered: Sequence[int]) -> int:
+    if value not in offered:
+        raise ConfigError(
+            f"{rom} has no {key} {value}. Choose one of: {', '.join(map(str, offered))}."
+        )
+    return value

@@ -11,13 +11,17 @@ class GameStep(NamedTuple):
     terminated: bool = False
     truncated: bool = False
     life_lost: bool = False
+    score: float | None = None  # the env's own reward, if wrappers may have changed `reward`
 
 
 class Game(Protocol):
     spec: EnvSpec
     frames_per_second: float
     footage: list[Array] | None  # if set, each step adds the RGB screens that it showed
-    screen: Array | None  # the latest frame before its crop and resize; None for vectors
+
+    @property
+    def screen(self) -> Array | None:
+        """The latest frame before its crop and resize, or None unless a frame is one screen."""
 
     def reset(self) -> GameStep:
         """Starts an episode. The reward is what was scored before the first frame."""

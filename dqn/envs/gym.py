@@ -1,102 +1,172 @@
-"""Adapts a Gymnasium env with discrete actions. An observation becomes a frame or a vector."""
+"""Adapts a Gymnasium env with discrete actions, and holds it to Gymnasium's contract."""
 
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
-import cv2
-import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation
 
+from dqn.envs import carried_state
+from dqn.envs.actions import ActionSet
+from dqn.envs.contract import as_rgb, check_returns, one_flag, one_number, refuse_old_api
 from dqn.envs.game import GameStep
-from dqn.envs.screen import ScreenShrinker
+from dqn.envs.global_random import GlobalRandom
+from dqn.envs.observations import MASK, ObservationReader
+from dqn.envs.opening import Env, Scorekeeper, layers_of, open_env, wrap
 from dqn.errors import ConfigError, EnvError, explain
 from dqn.schedules import derive_seed
 from dqn.settings import EnvSettings, Preprocessing
-from dqn.types import Array, EnvSpec, State
+from dqn.types import Array, State
 
 
 class GymGame:
     footage: list[Array] | None = None
-    screen: Array | None = None
 
     def __init__(self, env: EnvSettings, settings: Preprocessing, seed: int) -> None:
-        try:
-            self._env = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
-        except (Exception, SystemExit) as error:
-            given = f" with env.kwargs={env.kwargs}" if env.kwargs else ""
-            raise ConfigError(
-                f"env.id={env.id}: Gymnasium cannot make it{given}. {explain(error)}"
-            ) from error
         self.name = env.id
         self._settings = settings
-        self.frames_per_second = float(self._env.metadata.get("render_fps") or 30)
         self._seed = seed
         self._episodes = self._steps = 0
-
-        actions, self._space = self._env.action_space, self._env.observation_space
-        if not isinstance(actions, spaces.Discrete):
-            raise ConfigError(
-                f"env.id={env.id} has the actions {actions}. Choose an env with Discrete actions."
+        self._legal: Array | None = None
+        self.has_begun = False
+        """Whether a reset has succeeded."""
+        self.offers_mask = False
+        """Whether the latest reset came with a mask, in use or not."""
+        self._random = GlobalRandom()
+        self._random.seed(seed)
+        with self._random, ExitStack() as on_failure:
+            inner = self._open(env)
+            on_failure.callback(inner.close)
+            self._scorekeeper = Scorekeeper(inner, env.id) if env.wrappers else None
+            self._env = wrap(self._scorekeeper or inner, env)
+            self.layers = layers_of(self._env)
+            for space in ("observation_space", "action_space"):
+                if not hasattr(self._env, space):
+                    raise ConfigError(f"env.id={env.id} has no {space}. Set it in __init__.")
+            self.actions = ActionSet(env.id, self._env.action_space)
+            prestacked = any(isinstance(layer, FrameStackObservation) for layer in self.layers)
+            self.reader = ObservationReader(
+                env, settings, self._env.observation_space, self._action_names(), prestacked
             )
-        self._first_action = int(actions.start)
-        names = tuple(str(self._first_action + index) for index in range(actions.n))
-        self._shrink: ScreenShrinker | None = None
-        shape = self._space.shape or ()
-        if self._space.dtype == np.uint8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,)):
-            self._shrink = ScreenShrinker(shape[0], shape[1], settings)
-            in_colour = shape[2:] == (3,) and not settings.grayscale
-            self.spec = self._shrink.spec(3 if in_colour else 1, names)
-        else:
-            self.spec = EnvSpec((_flat_size(self._space, env.id),), "float32", 1, names)
+            on_failure.pop_all()
+        self.spec = self.reader.spec
+        self.frames_per_second = float(self._env.metadata.get("render_fps") or 30)
+
+    def _open(self, env: EnvSettings) -> Env:
+        return open_env(env)
+
+    def _action_names(self) -> tuple[str, ...]:
+        return self.actions.names
+
+    @property
+    def screen(self) -> Array | None:
+        return self.reader.screen
 
     def reset(self) -> GameStep:
         # Each episode has a seed of its own, so a resume can play it again from its start.
-        observation, _ = self._env.reset(seed=derive_seed(self._seed, self._episodes) % 2**31)
+        seed = derive_seed(self._seed, self._episodes) % 2**31
+        self._random.seed(seed)
+        self._env.action_space.seed(seed)
+        self._env.observation_space.seed(seed)
         self._episodes += 1
-        self._steps, self._observation = 0, observation
-        return GameStep(self._frame(observation), 0.0)
+        self._steps = 0
+        with self._random:
+            observation, info = self._call("reset", seed=seed)
+            self.offers_mask = MASK in (info or ()) or self._env.has_wrapper_attr("action_masks")
+            frame = self._frame(observation, info, terminated=False)
+        self.has_begun = True
+        return GameStep(frame, self._scorekeeper.take_score() if self._scorekeeper else 0.0)
 
     def step(self, action: int) -> GameStep:
-        observation, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
+        if self._legal is not None and not self._legal[action]:
+            raise EnvError(
+                f"The action {self.spec.action_names[action]} is not legal in this state of "
+                f"{self.name}. spec.legal_actions(observations) gives those that are."
+            )
+        with self._random:
+            observation, reward, terminated, truncated, info = self._call(
+                "step", self.actions[action]
+            )
+            reward = one_number(self.name, "the reward", reward)
+            terminated = one_flag(self.name, "terminated", terminated)
+            truncated = one_flag(self.name, "truncated", truncated)
+            frame = self._frame(observation, info, terminated)
         self._steps += 1
-        self._observation = observation
         if self.footage is not None:
-            self.footage.append(self.picture())
+            self._film()
         truncated = truncated or self._steps >= self._settings.max_episode_frames
-        return GameStep(self._frame(observation), float(reward), bool(terminated), bool(truncated))
+        score = self._scorekeeper.take_score() if self._scorekeeper else None
+        return GameStep(frame, reward, terminated, truncated, score=score)
 
-    def _frame(self, observation: Any) -> Array:
-        if self._shrink is None:
-            with np.errstate(over="ignore"):  # an overflow gives inf, which the guards catch
-                return np.array(spaces.flatten(self._space, observation), np.float32)
-        if self._settings.grayscale and observation.shape[2:] == (3,):
-            observation = cv2.cvtColor(observation, cv2.COLOR_RGB2GRAY)
-        self.screen = observation
-        return self._shrink(observation)
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            returned = getattr(self._env, method)(*arguments, **options)
+        except (TypeError, ValueError) as error:
+            refuse_old_api(self.name, method, error)
+            raise
+        check_returns(self.name, method, returned)
+        return returned
+
+    def read(self, observation: Any, mask: Any = None) -> Array:
+        """Returns the frame of an observation that another instance of this env gave."""
+        if not self.spec.is_masked:
+            return self.reader.frame(observation, None)
+        if mask is None and not self.reader.holds_mask:
+            raise ConfigError(f"{self.name} has a mask of legal actions. Pass it as {MASK}=.")
+        return self.reader.frame(observation, self._read_mask(observation, {MASK: mask}))
+
+    def _frame(self, observation: Any, info: Any, terminated: bool) -> Array:
+        self._observation = observation
+        if self.spec.is_masked:
+            # No action follows a terminal state, so its mask may be empty or missing.
+            everything = np.ones(self.spec.num_actions, bool)
+            self._legal = everything if terminated else self._read_mask(observation, info)
+        return self.reader.frame(observation, self._legal)
+
+    def _read_mask(self, observation: Any, info: Any) -> Array:
+        if self.reader.holds_mask and isinstance(observation, Mapping) and MASK in observation:
+            mask = observation[MASK][-1] if self.reader.prestacked else observation[MASK]
+        elif MASK in (info or ()):
+            mask = info[MASK]
+        elif self._env.has_wrapper_attr("action_masks"):
+            mask = self._env.get_wrapper_attr("action_masks")()
+        else:
+            raise EnvError(
+                f"{self.name} gave no action mask, which is due as {MASK} in the observation or "
+                "the info of each reset and step, or from a method action_masks(). Add one, or "
+                "set env.action_mask=false."
+            )
+        if not (legal := self.actions.legal(mask)).any():
+            raise EnvError(
+                f"{self.name} gave a state with no legal action, which was not terminal. End the "
+                "episode there with terminated=True, or offer an action that passes."
+            )
+        return legal
+
+    def _film(self) -> None:
+        assert self.footage is not None
+        self.footage.append(self.picture())
 
     def picture(self) -> Array:
-        shown = self._observation if self._shrink else self._env.render()
-        picture = np.atleast_3d(np.asarray(shown))
-        return np.broadcast_to(picture, (*picture.shape[:2], 3)).copy()
+        shown = self.reader.picture(self._observation)
+        # A render that draws random numbers must not change the episode, so it is not seeded.
+        return as_rgb(self.name, self._env.render() if shown is None else shown)
 
     def bookmark(self) -> State:
-        return {"episodes": self._episodes}
+        # A new env needs no state, and may have none to give before its first reset.
+        layers = carried_state.save_layers(self.name, self.layers) if self._episodes else []
+        return {"episodes": self._episodes, "layers": layers}
 
     def restore(self, bookmark: State) -> None:
         self._episodes = bookmark["episodes"]
+        carried_state.load_layers(self.name, self.layers, bookmark.get("layers", []))
+
+    def checksums(self) -> dict[str, int]:
+        return carried_state.checksums(self.layers)
 
     def close(self) -> None:
         try:
             self._env.close()
         except SystemExit as error:
             raise EnvError(f"{self.name} failed in close: {explain(error)}.") from error
-
-
-def _flat_size(space: spaces.Space[Any], env_id: str) -> int:
-    try:
-        return spaces.flatdim(space)
-    except (ValueError, NotImplementedError) as error:
-        raise ConfigError(
-            f"env.id={env_id} has the observations {space}, which are neither an image nor a "
-            "vector of fixed size. Register it with a wrapper that makes them one."
-        ) from error

@@ -2,18 +2,18 @@
 
 from contextlib import closing
 
-from dqn.envs.atari import AtariGame
+from dqn.envs.atari import make_atari
 from dqn.envs.game import Game
 from dqn.envs.gym import GymGame
+from dqn.envs.wrapped_atari import WrappedAtariGame
 from dqn.settings import EnvSettings, Preprocessing
 from dqn.types import EnvSpec
 
 
 def make_game(env: EnvSettings, preprocessing: Preprocessing, seed: int) -> Game:
-    if env.is_atari:
-        assert env.rom
-        return AtariGame(env.rom, preprocessing, seed)
-    return GymGame(env, preprocessing, seed)
+    if env.is_bare_atari:
+        return make_atari(env, preprocessing, seed)
+    return (WrappedAtariGame if env.is_atari else GymGame)(env, preprocessing, seed)
 
 
 def describe_env(env: EnvSettings, preprocessing: Preprocessing) -> EnvSpec:

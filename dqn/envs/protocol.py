@@ -1,6 +1,7 @@
 """Describes in words the rules that a score was made under."""
 
 from dqn.settings import Crop, EnvSettings, Preprocessing
+from dqn.types import EnvSpec, Part
 
 
 def describe_protocol(env: EnvSettings, protocol: Preprocessing) -> str:
@@ -8,7 +9,9 @@ def describe_protocol(env: EnvSettings, protocol: Preprocessing) -> str:
         return "the env's own rules"
     noops = f"{protocol.noop_min_frames}-{protocol.noop_max_frames} no-op frames"
     crop = protocol.crop
+    variant = {"mode": env.mode, "difficulty": env.difficulty}
     rules = [
+        *(f"{name} {value}" for name, value in variant.items() if value is not None),
         f"sticky actions {protocol.sticky_probability:g}"
         if protocol.sticky_probability
         else "no sticky actions",
@@ -21,3 +24,13 @@ def describe_protocol(env: EnvSettings, protocol: Preprocessing) -> str:
     if crop != Crop():
         rules.append(f"crop [{crop.top}:{crop.bottom or ''}, {crop.left}:{crop.right or ''}]")
     return ", ".join(rules)
+
+
+def describe_part(spec: EnvSpec, part: Part) -> str:
+    """As in `image: symbols (3, 7, 7) from 0 to 10`, with the shape of a whole stack."""
+    values = f" from {part.low} to {part.low + part.count - 1}" if part.count else ""
+    return f"{part.name}: " * bool(part.path) + f"{part.kind} {spec.stacked_shape(part)}{values}"
+
+
+def describe_parts(spec: EnvSpec) -> str:
+    return " and ".join(describe_part(spec, part) for part in spec.seen_parts)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn.envs.group import IDLE, OUTCOME, GameFactory, Group, Play, Played
 from dqn.envs.worker import WorkerGroup
+from dqn.errors import EnvError
 from dqn.types import Array, EnvSpec, PackedFrames, State, VectorStep
 
 
@@ -74,11 +75,21 @@ class VectorEnv:
 
     def load_state_dict(self, state: State) -> list[int]:
         """Restores every env, and returns those that had to start a new episode instead."""
+        if state["stacks"].shape != self.stacks.shape:
+            raise EnvError(
+                f"This run was saved with frames of the shape {state['stacks'].shape[2:]}, and its "
+                f"env now gives {self.spec.frame_shape}. Use the env that it was trained with."
+            )
         self._send("load_state_dict", {env: (p,) for env, p in enumerate(state["players"])})
         first_frames = {env: frame for env, frame in self._receive().items() if frame is not None}
         self.stacks = state["stacks"]
         self._restart(first_frames)
         return sorted(first_frames)
+
+    def changed_attributes(self, state: State) -> list[str]:
+        """Right after `load_state_dict`, names what the envs held that it did not bring back."""
+        self._send("changed_attributes", {env: (p,) for env, p in enumerate(state["players"])})
+        return sorted({name for names in self._receive().values() for name in names})
 
     def close(self) -> None:
         for group in self._groups:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean
 
 import numpy as np
 
 from dqn.envs import VectorEnv, make_game
+from dqn.envs.trial import room_for
 from dqn.errors import EnvError
 from dqn.networks import QNetwork
 from dqn.schedules import Stream, derive_seed
@@ -36,6 +37,11 @@ class Evaluator:
     def protocol(self) -> Preprocessing:
         return self.preprocessing.model_copy(update={"fire_on_life_start": self.fire_on_life_start})
 
+    @cached_property
+    def _room(self) -> int:
+        """Some envs allow only one live instance in a process, which training may be using."""
+        return room_for(self.env, self.protocol)
+
     def play(
         self,
         network: QNetwork,
@@ -46,9 +52,10 @@ class Evaluator:
     ) -> list[Episode]:
         """Plays the episodes. If `actions` has the key i, episode i logs its actions there."""
         played: list[Episode] = []
+        at_once = 1 if episodes and self._room < 2 else EPISODES_AT_ONCE
         with torch_threads(1):  # leaves the cores to the emulators
-            for first in range(0, episodes, EPISODES_AT_ONCE):
-                indices = range(first, min(episodes, first + EPISODES_AT_ONCE))
+            for first in range(0, episodes, at_once):
+                indices = range(first, min(episodes, first + at_once))
                 seeds = [game_seed(seed, index) for index in indices]
                 logs = {i - first: log for i, log in (actions or {}).items() if i in indices}
                 played += self._play_together(network, seeds, on_step, logs)
@@ -78,7 +85,8 @@ class Evaluator:
                 seen, actions = observations, greedy.copy()
                 for index in playing:
                     if rngs[index].random() < self.epsilon:
-                        actions[index] = rngs[index].integers(self.spec.num_actions)
+                        legal = np.flatnonzero(self.spec.legal_actions(observations[index, None]))
+                        actions[index] = legal[rngs[index].integers(len(legal))]
                     if index in logs:
                         logs[index].append(int(actions[index]))
                 envs.send(actions, playing)
@@ -94,6 +102,8 @@ class Evaluator:
         return [finished[index] for index in range(len(seeds))]
 
     def _worker_count(self, episodes: int) -> int:
+        if not self._room:
+            return 1
         if self.workers != "auto":
             return self.workers
         count = min(episodes, usable_cores())

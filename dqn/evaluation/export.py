@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -10,19 +11,20 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from ale_py import Action
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from dqn.agent.exploration import epsilon_greedy
 from dqn.envs import VectorEnv, make_game
+from dqn.envs.actions import action_values
+from dqn.envs.observations import MASK
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.networks import QNetwork
 from dqn.runs.policy import Policy, find_policy, open_policy
 from dqn.support.devices import torch_threads
 from dqn.support.files import user_path, write_bytes
 from dqn.support.terminal import say
-from dqn.types import Array
+from dqn.types import Array, EnvSpec
 
 EXPORT_VERSION = 1
 OPSET = 18
@@ -34,12 +36,20 @@ TOLERANCE = 1e-4  # of the largest Q-value, or of 1
 
 def export(checkpoint: str, output: str | None = None, trust: bool = False) -> Path:
     source = find_policy(checkpoint, "checkpoint")
-    path = user_path(output) if output else source.with_suffix(".onnx")
+    path = onnx_path(output, source.with_suffix(".onnx"))
+    return export_policy(open_policy(source, trust), path)
+
+
+def onnx_path(output: str | None, default: Path) -> Path:
+    path = user_path(output) if output else default
     if path.is_dir() or not path.suffix:
-        path /= source.with_suffix(".onnx").name
+        path /= default.name
     if path.suffix.lower() != ".onnx":  # this also keeps it from replacing the policy
         raise ConfigError(f"output={output} should end in .onnx, or be a folder.")
-    policy = open_policy(source, trust)
+    return path
+
+
+def export_policy(policy: Policy, path: Path) -> Path:
     with torch_threads(1):
         network = policy.build()
         observations = _play(policy, network)
@@ -47,9 +57,10 @@ def export(checkpoint: str, output: str | None = None, trust: bool = False) -> P
         error = _check(model, network, observations)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_bytes(path, model)
-    spec, shape = policy.spec, ", ".join(map(str, policy.spec.observation_shape))
+    spec = policy.spec
+    for name, array in _inputs(spec, observations).items():
+        say(f"Input    {name}: {array.dtype} (batch, {', '.join(map(str, array.shape[1:]))})")
     say(
-        f"Input    observations: {spec.dtype} (batch, {shape})\n"
         f"Outputs  q_values and action, over {' '.join(spec.action_names)}\n"
         f"Checked  on {len(observations)} observations of {policy.env.id}: ONNX Runtime is within "
         f"{error:.1e} of PyTorch\nWrote {path}"
@@ -57,16 +68,29 @@ def export(checkpoint: str, output: str | None = None, trust: bool = False) -> P
     return path
 
 
+def _inputs(spec: EnvSpec, observations: Array) -> dict[str, Array]:
+    """The model's inputs by name: one for each part, and the newest mask."""
+    if not spec.is_packed:
+        return {"observations": observations}
+    arrays = spec.unpack(observations)
+    names = [f"observations.{part.name}".rstrip(".") for part in spec.seen_parts]
+    inputs = {name: array.copy() for name, array in zip(names, arrays, strict=False)}
+    return inputs | ({MASK: spec.legal_actions(observations)} if spec.is_masked else {})
+
+
 def metadata(policy: Policy) -> dict[str, str]:
     """Returns the ONNX file's metadata. Each value is JSON, apart from the game's id."""
-    names, is_atari = policy.spec.action_names, policy.env.is_atari
+    spec, env = policy.spec, policy.env
     values = {
         "format_version": EXPORT_VERSION,
         "env_kwargs": policy.env.kwargs,
         "preprocessing": policy.preprocessing.model_dump(mode="json"),
-        "observation_shape": policy.spec.observation_shape,
-        "action_names": names,
-        "action_ids": [getattr(Action, name).value if is_atari else int(name) for name in names],
+        "env": env.model_dump(mode="json"),
+        "observation_shape": None if spec.is_packed else spec.observation_shape,
+        "parts": [asdict(part) for part in spec.seen_parts],
+        "stack": spec.stack,
+        "action_names": spec.action_names,
+        "action_ids": action_values(spec.action_names),
         "policy_steps": policy.steps,
     }
     return {"game": policy.env.id} | {key: json.dumps(value) for key, value in values.items()}
@@ -77,8 +101,9 @@ class _Greedy(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        q_values = self.network(observations)
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        network = self.network
+        q_values = network.q_values_of_parts(inputs) if network.spec.is_packed else network(*inputs)
         return q_values, q_values.argmax(1)
 
 
@@ -98,7 +123,7 @@ class _SlicedMaxPool(nn.Module):
 
 
 def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
-    network = policy.build()
+    network, inputs = policy.build(), _inputs(policy.spec, observations[:3])
     for name, module in list(network.named_modules()):
         if parametrize.is_parametrized(module, "weight"):
             parametrize.remove_parametrizations(module, "weight")
@@ -109,10 +134,10 @@ def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 _Greedy(network).eval().requires_grad_(False),
-                (torch.from_numpy(observations[:3]),),
-                input_names=["observations"],
+                ([torch.from_numpy(array) for array in inputs.values()],),
+                input_names=list(inputs),
                 output_names=["q_values", "action"],
-                dynamic_shapes=[{0: "batch"}],
+                dynamic_shapes=[[{0: "batch"}] * len(inputs)],
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -142,12 +167,13 @@ def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
 
 
 def _play(policy: Policy, network: QNetwork) -> Array:
-    rng, seen, actions = np.random.default_rng(0), [], policy.spec.num_actions
-    with VectorEnv(partial(make_game, policy.env, policy.preprocessing), policy.spec, [0]) as envs:
+    rng, seen, spec = np.random.default_rng(0), [], policy.spec
+    with VectorEnv(partial(make_game, policy.env, policy.preprocessing), spec, [0]) as envs:
         envs.reset()
         for _ in range(sum(CHECKED_BATCHES) * STEPS_BETWEEN_CHECKED):
             seen.append(envs.observations)
-            envs.step(epsilon_greedy(network.greedy_actions, seen[-1], actions, CHECK_EPSILON, rng))
+            choose = partial(epsilon_greedy, network.greedy_actions, seen[-1], spec.num_actions)
+            envs.step(choose(CHECK_EPSILON, rng, spec))
     return np.concatenate(seen[::STEPS_BETWEEN_CHECKED])
 
 
@@ -158,7 +184,7 @@ def _check(model: bytes, network: QNetwork, observations: Array) -> float:
     try:
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         batches = np.split(observations, np.cumsum(CHECKED_BATCHES)[:-1])
-        outputs = [session.run(None, {"observations": batch}) for batch in batches]
+        outputs = [session.run(None, _inputs(network.spec, batch)) for batch in batches]
     except Exception as error:
         raise DqnError(
             f"ONNX Runtime cannot run the export, so nothing was written. {error}"
@@ -167,7 +193,8 @@ def _check(model: bytes, network: QNetwork, observations: Array) -> float:
     expected = network.q_values(observations)
     difference = float(np.abs(q_values - expected).max())
     regret = float((expected.max(1) - expected[np.arange(len(actions)), actions]).max())
-    allowed = TOLERANCE * max(1.0, float(np.abs(expected).max()))
+    legal = network.spec.legal_actions(observations)
+    allowed = TOLERANCE * max(1.0, float(np.abs(expected[legal]).max()))
     if not (difference <= allowed and regret <= 2 * allowed):  # a near tie may go either way
         raise DqnError(
             f"The export does not match PyTorch, so nothing was written: Q-values differ by "

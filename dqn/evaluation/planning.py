@@ -53,7 +53,7 @@ class Planner:
         asked: dict[str, Any] = self.overrides | {"epsilon": settings.epsilon}
         asked |= {FIRE: True} if settings.fire_on_life_start else {}
         protocol = default.overridden(asked)
-        for key, reason in protocol.idle_keys(policy.spec.is_image).items():
+        for key, reason in protocol.idle_keys(policy.spec).items():
             if key in asked:
                 typed = key if key in self.overrides else "fire_on_life_start"
                 self.warnings[f"Warning: {typed} has no effect, because {reason}."] = None

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from dqn.envs.pictures import draw_planes, frames_of
 from dqn.inspection.probe import Probe
 from dqn.inspection.tables import describe_cut
 from dqn.replay import ReplayBuffer
@@ -51,14 +52,19 @@ def transition(probe: Probe) -> Figure:
     moves = (frames[:, 1:] != frames[:, :-1]).sum(-1)
     at = int(moves.min(1).argmax()) if spec.stack > 1 else 0
     length, count = int(probe.replay.windows[batch.ids[at]]["length"]), min(spec.stack, MOST_FRAMES)
-    figure = Figure((max(7, 2.2 * count), 5.2), layout="constrained")
-    grid = figure.subplots(2, count, squeeze=False)
+    # Each part has a column for each of its frames, as far as they fit.
+    parts = spec.seen_parts[:MOST_FRAMES]
+    count = max(1, min(count, MOST_FRAMES // len(parts)))
+    columns = [(index, back) for index in range(len(parts)) for back in reversed(range(count))]
+    figure = Figure((max(7, 2.2 * len(columns)), 5.2), layout="constrained")
+    grid = figure.subplots(2, len(columns), squeeze=False)
     for row, stack, offset in zip(
         grid, (batch.states, batch.next_states), (0, length), strict=True
     ):
-        for back, axes in enumerate(reversed(row)):
-            _show_frame(axes, stack[at], spec, back)
-            axes.set_title("t" if offset == back else f"t {offset - back:+d}")
+        for axes, (index, back) in zip(row, columns, strict=True):
+            _show_frame(axes, stack[at], spec, back, index)
+            time = "t" if offset == back else f"t {offset - back:+d}"
+            axes.set_title(f"{parts[index].name} {time}".strip())
         row[0].set_ylabel("next state" if offset else "state", fontsize="large")
     ending = (
         "terminated"
@@ -179,12 +185,21 @@ def _draw_bar(axes: Axes, replay: ReplayBuffer, slots: int, drawn: Array) -> Non
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def _show_frame(axes: Axes, state: Array, spec: EnvSpec, back: int = 0) -> None:
-    frame = state.reshape(spec.stack, *spec.frame_shape)[-1 - back]
-    if spec.is_image:
-        _show(axes, frame[0] if len(frame) == 1 else frame.transpose(1, 2, 0))
+def _show_frame(
+    axes: Axes, state: Array, spec: EnvSpec, back: int = 0, index: int | None = None
+) -> None:
+    """Draws the part `index`, or else the first of those with the most axes."""
+    parts = frames_of(spec, state)
+    part, frames = max(parts, key=lambda pair: pair[1].ndim) if index is None else parts[index]
+    frame = frames[-1 - back]
+    if frame.ndim == 3:
+        _show(axes, draw_planes(part, frame))
+    elif part.kind == "discrete" and len(frame) <= MOST_FRAMES:
+        axes.text(0.5, 0.5, " ".join(map(str, frame)), ha="center", va="center", size="x-large")
+        axes.set(xticks=[], yticks=[])
+        axes.spines[:].set_visible(False)
     else:
-        axes.stairs(frame, fill=True, color=BLUE)
+        axes.stairs(frame.astype(float), fill=True, color=BLUE)
         axes.set_xticks([])
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from dqn.agent.agent import normalizer_samples
+from dqn.envs.trial import try_env
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay import ReplayBuffer
@@ -51,6 +52,8 @@ def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = Non
     """Plays at random, or, given `run`, plays that run's policy and reads its saved replay."""
     spec = check_settings(settings, Purpose.PLAY)
     log_cautions(settings, spec, of_a_run=False)
+    for note in try_env(settings.env, settings.preprocessing):
+        logger.warning(note)
     policy = Policy.load(run.latest_policy) if run else None
     stored = _saved_replay(run, settings, spec) if run else None
     playing = _without_updates(settings, trained=policy is not None)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dqn.inspection.probe import Probe
+from dqn.networks.encoders import encoder_name
 from dqn.types import Array
 
 MOST_LISTED = 12
@@ -44,6 +45,15 @@ def stages(probe: Probe) -> Table:
             ["resized", _shape(example.frame), protocol.interpolation],
         ]
     stacked = f"{probe.spec.stack} frames, oldest first" if probe.spec.stack > 1 else "one frame"
+    spec, network = probe.spec, probe.settings.agent.network
+    for part, values in zip(spec.parts, spec.unpack(probe.batch.states), strict=False):
+        if part.kind == "mask":
+            share = spec.legal_actions(probe.batch.states).mean()
+            rows.append([part.name, _shape(values[0]), f"the legal actions: {share:.0%} of all"])
+        else:
+            what = f"{part.kind} as {part.dtype}, into {encoder_name(part, network)}"
+            rows.append([part.name or "observation", _shape(values[0]), what])
+    stacked += ", packed as bytes" * spec.is_packed
     return Table(
         ["Stage", "Shape", "Is"], [*rows, ["state", _shape(probe.batch.states[0]), stacked]]
     )
@@ -77,7 +87,11 @@ def batch(probe: Probe) -> Table:
     arrays = {name: array for name, array in vars(probe.batch).items() if array is not None}
     arrays["states, as the network sees them"] = probe.seen
     if probe.q_values is not None:
-        arrays["their Q-values"] = probe.q_values
+        arrays["their Q-values"] = (
+            probe.q_values[probe.spec.legal_actions(probe.batch.states)]
+            if probe.spec.is_masked
+            else probe.q_values
+        )
     rows = [
         [name, _shape(array), str(array.dtype), *(f"{float(x):,.7g}" for x in _range(array))]
         for name, array in arrays.items()

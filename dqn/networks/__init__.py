@@ -2,10 +2,11 @@
 
 from dqn.networks.heads import Backup, Head, Prediction, ScalarHead
 from dqn.networks.layers import Use, min_max_normalize
-from dqn.networks.q_network import QNetwork, build_network
+from dqn.networks.q_network import ILLEGAL_Q, QNetwork, build_network
 from dqn.networks.units import HiddenLayer, hidden_layers, unit_activity
 
 __all__ = [
+    "ILLEGAL_Q",
     "Backup",
     "Head",
     "HiddenLayer",

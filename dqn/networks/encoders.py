@@ -1,18 +1,21 @@
 """Encoders turn scaled observations into features of the shape (batch, features)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from dqn.errors import ConfigError
+from dqn.networks.branches import Branches
 from dqn.networks.hadamax import BLOCKS, HadamaxBlock, same_padding
 from dqn.networks.impala import CHANNELS, impala_stages
 from dqn.networks.layers import ChannelNorm
+from dqn.networks.part_inputs import build_scaler
 from dqn.settings import NetworkSettings
 from dqn.settings.fields import is_plugin
 from dqn.support.plugins import load_plugin
-from dqn.types import EnvSpec
+from dqn.types import EnvSpec, Part
 
 # (channels, kernel, stride) of each convolution
 CONVOLUTIONS = {
@@ -20,6 +23,10 @@ CONVOLUTIONS = {
     "small": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),  # at 84 pixels, no edge is left out
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
 }
+LARGEST_GRID_MAP = 16  # the grid encoder halves a feature map until no side is longer
+Shape = tuple[int, ...]
+Built = tuple[nn.Module, Shape]
+"""An encoder, and its last feature map as (channels, height, width)."""
 
 
 class FlattenChannelsLast(nn.Module):
@@ -33,21 +40,45 @@ class ConvStack(nn.Sequential):
     """Holds only what the patch kernel can run: padding, square convolutions, pointwise layers."""
 
 
+def encoder_name(part: Part, settings: NetworkSettings) -> str:
+    """The encoder that `part` gets. The convolutions for Atari's frames serve only images."""
+    if is_plugin(settings.encoder) or settings.encoder == "mlp" or part.is_picture:
+        return settings.encoder
+    return "grid" if len(part.shape) == 3 else "mlp"
+
+
 def build_encoder(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
-    """Also returns the number of features. Vectors get the MLP in place of any built-in encoder."""
+    """Also returns the number of features."""
+    shapes = build_scaler(spec, False, 1.0).shapes
+    encoder, feature_map = build_mapped_encoder(spec, shapes, settings)
+    return encoder, math.prod(feature_map)
+
+
+def build_mapped_encoder(
+    spec: EnvSpec, shapes: Sequence[Shape], settings: NetworkSettings
+) -> Built:
+    """`shapes` are those of the scaled parts. Flat features count as channels of one pixel."""
     if is_plugin(settings.encoder):
-        return _plugin(spec, settings)
-    if not spec.is_image or settings.encoder == "mlp":
-        units = settings.hidden_units
-        dense = nn.Linear(math.prod(spec.observation_shape), units)
-        norm = [nn.LayerNorm(units)] if settings.layer_norm else []
-        return nn.Sequential(nn.Flatten(), dense, *norm, nn.ReLU()), units
-    build = {"impala": _impala, "hadamax": _hadamax}.get(settings.encoder, _convolutions)
-    return build(spec, settings)
+        return _plugin(shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),), settings)
+    built = []
+    for part, shape in zip(spec.seen_parts, shapes, strict=True):
+        name = encoder_name(part, settings)
+        if name in CONVOLUTIONS:
+            layers = ConvStack() if spec.is_image and shape[1] == shape[2] else nn.Sequential()
+            built.append(_convolutions(part, shape, settings, layers))
+        elif name == "grid":
+            built.append(_grid(shape, settings, embeds=part.kind == "symbols"))
+        else:
+            build = {"mlp": _mlp, "impala": _impala, "hadamax": _hadamax}[name]
+            built.append(build(shape, settings))
+    if len(built) == 1:
+        return built[0]
+    encoders, maps = zip(*built, strict=True)
+    return Branches(encoders, shapes), (sum(map(math.prod, maps)), 1, 1)
 
 
 def feature_map_shape(encoder: nn.Module, features: int) -> tuple[int, int, int]:
-    """(channels, height, width) before flattening. Other features are channels of one pixel."""
+    """(channels, height, width) of a square map. Other features are channels of one pixel."""
     if not any(isinstance(layer, FlattenChannelsLast) for layer in encoder.children()):
         return features, 1, 1
     channels = [m.out_channels for m in encoder.modules() if isinstance(m, nn.Conv2d)][-1]
@@ -55,58 +86,87 @@ def feature_map_shape(encoder: nn.Module, features: int) -> tuple[int, int, int]
     return channels, side, side
 
 
-def _convolutions(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
-    channels, size, _ = spec.observation_shape
-    shapes, layers = CONVOLUTIONS[settings.encoder], ConvStack()
+def _mlp(shape: Shape, settings: NetworkSettings) -> Built:
+    units = settings.hidden_units
+    dense = nn.Linear(math.prod(shape), units)
+    norm = [nn.LayerNorm(units)] if settings.layer_norm else []
+    return nn.Sequential(nn.Flatten(), dense, *norm, nn.ReLU()), (units, 1, 1)
+
+
+def _activated(convolution: nn.Conv2d, settings: NetworkSettings) -> list[nn.Module]:
+    norm = [ChannelNorm(convolution.out_channels)] if settings.conv_layer_norm else []
+    return [convolution, *norm, nn.ReLU()]
+
+
+def _strided(size: Shape, stride: int) -> Shape:
+    return tuple(math.ceil(side / stride) for side in size)
+
+
+def _convolutions(
+    part: Part, shape: Shape, settings: NetworkSettings, layers: nn.Sequential
+) -> Built:
+    channels, size, shapes = shape[0], shape[1:], CONVOLUTIONS[settings.encoder]
     smallest = 1
     for _, kernel, stride in reversed(shapes):
         smallest = (smallest - 1) * stride + kernel
-    if size < smallest and settings.padding == "valid":
+    if min(size) < smallest and settings.padding == "valid":
+        encoder = f"agent.network.encoder={settings.encoder}"
         raise ConfigError(
-            f"preprocessing.size={size} is too small for agent.network.encoder={settings.encoder}. "
-            f"Use {smallest} or more."
+            f"preprocessing.size={size[0]} is too small for {encoder}. Use {smallest} or more."
+            if part.kind == "screen"
+            else f"An image of {size[0]} x {size[1]} is too small for {encoder}, which needs "
+            f"{smallest} x {smallest}. Use agent.network.encoder=grid or impala."
         )
     for outputs, kernel, stride in shapes:
         if settings.padding == "same":
-            padding = same_padding(size, kernel, stride)
-            layers.append(nn.ZeroPad2d(padding))
-            size += sum(padding[:2])
-        layers.append(nn.Conv2d(channels, outputs, kernel, stride))
-        if settings.conv_layer_norm:
-            layers.append(ChannelNorm(outputs))
-        layers.append(nn.ReLU())
-        channels, size = outputs, (size - kernel) // stride + 1
-    return layers.append(FlattenChannelsLast()), channels * size * size
+            layers.append(nn.ZeroPad2d(same_padding(size, kernel, stride)))
+        else:
+            size = tuple(side - kernel + 1 for side in size)
+        layers.extend(_activated(nn.Conv2d(channels, outputs, kernel, stride), settings))
+        channels, size = outputs, _strided(size, stride)
+    return layers.append(FlattenChannelsLast()), (channels, *size)
 
 
-def _impala(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
-    channels, size, _ = spec.observation_shape
-    layers = nn.Sequential()
+def _grid(shape: Shape, settings: NetworkSettings, embeds: bool) -> Built:
+    """3 x 3 convolutions that keep each cell. One of 1 x 1 first embeds a cell's symbols."""
+    channels, size, layers = shape[0], shape[1:], nn.Sequential()
+    if embeds:
+        layers.extend(_activated(nn.Conv2d(channels, settings.grid_channels[0], 1), settings))
+        channels = settings.grid_channels[0]
+    widths = list(settings.grid_channels)
+    while widths or max(size) > LARGEST_GRID_MAP:
+        outputs, stride = (widths.pop(0), 1) if widths else (channels, 2)
+        layers.extend(_activated(nn.Conv2d(channels, outputs, 3, stride, padding=1), settings))
+        channels, size = outputs, _strided(size, stride)
+    return layers.append(FlattenChannelsLast()), (channels, *size)
+
+
+def _impala(shape: Shape, settings: NetworkSettings) -> Built:
+    channels, size, layers = shape[0], shape[1:], nn.Sequential()
     for (widen, *rest), count in zip(
         impala_stages(channels, settings.impala), CHANNELS, strict=True
     ):
-        channels, size = settings.impala.width * count, math.ceil(size / 2)
+        channels, size = settings.impala.width * count, _strided(size, 2)
         layers.extend(
             [widen, *([ChannelNorm(channels)] if settings.conv_layer_norm else []), *rest]
         )
     layers.append(nn.ReLU())
-    if settings.impala.pool_size:
-        size = settings.impala.pool_size
-        layers.append(nn.AdaptiveMaxPool2d(size))
-    return layers.append(FlattenChannelsLast()), channels * size * size
+    if pooled := settings.impala.pool_size:
+        size = (pooled, pooled)
+        layers.append(nn.AdaptiveMaxPool2d(pooled))
+    return layers.append(FlattenChannelsLast()), (channels, *size)
 
 
-def _hadamax(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
-    channels, size, _ = spec.observation_shape
-    layers = nn.Sequential()
+def _hadamax(shape: Shape, settings: NetworkSettings) -> Built:
+    channels, size, layers = shape[0], shape[1:], nn.Sequential()
     for outputs, kernel, pool, stride in BLOCKS:
         layers.append(HadamaxBlock(size, channels, outputs, kernel, pool, stride))
-        channels, size = outputs, math.ceil(size / stride)
-    return layers.append(FlattenChannelsLast()), channels * size * size
+        channels, size = outputs, _strided(size, stride)
+    return layers.append(FlattenChannelsLast()), (channels, *size)
 
 
-def _plugin(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
-    key, shape = "agent.network.encoder", spec.observation_shape
+def _plugin(shape: Shape, settings: NetworkSettings) -> Built:
+    key = "agent.network.encoder"
     make = load_plugin(key, settings.encoder, ("observation_shape",), settings.encoder_options)
     encoder = make(shape).eval()
     with torch.no_grad():
@@ -116,4 +176,4 @@ def _plugin(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
             f"{key}={settings.encoder} returns the shape {tuple(features.shape)} for a batch of 2. "
             "Flatten it to (batch, features)."
         )
-    return encoder, features.shape[1]
+    return encoder, (features.shape[1], 1, 1)

@@ -9,20 +9,22 @@ from dqn.networks.layers import ChannelNorm
 
 # (channels, kernel, pool, pool's stride) of each block
 BLOCKS = ((32, 8, 4, 4), (64, 4, 2, 2), (64, 3, 3, 1))
+Size = int | tuple[int, ...]
+"""A square's side, or (height, width)."""
 
 
-def same_padding(size: int, kernel: int, stride: int) -> tuple[int, int, int, int]:
-    """As TensorFlow and Flax pad: an odd pixel goes at the end."""
-    missing = (math.ceil(size / stride) - 1) * stride + kernel - size
-    before, after = missing // 2, missing - missing // 2
-    return before, after, before, after
+def same_padding(size: Size, kernel: int, stride: int) -> tuple[int, int, int, int]:
+    """(left, right, top, bottom), as TensorFlow and Flax pad: an odd pixel goes at the end."""
+    sides = (size, size) if isinstance(size, int) else size
+    rows, columns = ((math.ceil(side / stride) - 1) * stride + kernel - side for side in sides)
+    return columns // 2, columns - columns // 2, rows // 2, rows - rows // 2
 
 
 class HadamaxBlock(nn.Module):
     """maxpool(gelu(LN(conv_a x)) * gelu(LN(conv_b x))), where both convolutions have stride 1."""
 
     def __init__(
-        self, size: int, inputs: int, outputs: int, kernel: int, pool: int, stride: int
+        self, size: Size, inputs: int, outputs: int, kernel: int, pool: int, stride: int
     ) -> None:
         super().__init__()
         self.convolutions = nn.ModuleList(nn.Conv2d(inputs, outputs, kernel) for _ in range(2))

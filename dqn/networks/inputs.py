@@ -24,6 +24,8 @@ class InputScaler(nn.Module):
     def __init__(self, spec: EnvSpec, normalize: bool, still_gain: float = 1.0) -> None:
         super().__init__()
         self.normalize = normalize
+        self.shapes = [spec.observation_shape]
+        """That of each part, once it is scaled."""
         self._is_image = spec.is_image
         self._stack = spec.stack
         self._still_gain = still_gain if spec.stack > 1 else 1.0

@@ -1,5 +1,7 @@
 """The Q-network maps observations to one Q-value per action."""
 
+import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
@@ -7,32 +9,35 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from dqn.networks.cpu.patches import encode_patches, fits_patches
-from dqn.networks.encoders import build_encoder, feature_map_shape
+from dqn.networks.encoders import build_mapped_encoder
 from dqn.networks.hadamax import HadamaxBlock
 from dqn.networks.heads import Prediction, build_head
 from dqn.networks.impala import Residual
-from dqn.networks.inputs import InputScaler
 from dqn.networks.layers import NoisyDense, Use, min_max_normalize
+from dqn.networks.part_inputs import PartScaler, build_scaler, unpack
 from dqn.settings import NetworkSettings
 from dqn.support.plugins import blaming
 from dqn.types import Array, EnvSpec, State
 
 ACTION_ROWS = "head.actions."
 """Parameters with this prefix have an equal block of rows for each action."""
+ILLEGAL_Q = -1e20
+"""The Q-value of an illegal action. It is finite, so that a probability of 0 cancels it."""
 
 
 class QNetwork(nn.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.spec, self.settings = spec, settings
-        if settings.encoder == "hadamax" and not spec.is_image:  # or the head would take its GELU
+        # Where Hadamax's encoder gives way to another, the head must not take its GELU.
+        if settings.encoder == "hadamax" and not spec.has_picture:
             settings = settings.model_copy(update={"encoder": "mlp"})
-        self.scaler = InputScaler(spec, settings.normalize_input, settings.still_gain)
+        self.scaler = build_scaler(spec, settings.normalize_input, settings.still_gain)
         plugins = " with ".join(settings.plugins)
         with blaming("agent.network", plugins) if plugins else nullcontext():
-            self.encoder, features = build_encoder(spec, settings)
-            self.head = build_head(features, spec.num_actions, settings)
-        self.feature_shape = feature_map_shape(self.encoder, features)
+            self.encoder, feature_map = build_mapped_encoder(spec, self.scaler.shapes, settings)
+            self.head = build_head(math.prod(feature_map), spec.num_actions, settings)
+        self.feature_shape = feature_map
         """(channels, height, width). Features are flattened with the channels last."""
         self._initialize(settings.initialization)
         for block in [module for module in self.modules() if isinstance(module, Residual)]:
@@ -47,8 +52,28 @@ class QNetwork(nn.Module):
         return self.predict(observations, use, bfloat16).q_values
 
     def predict(self, observations: Tensor, use: Use, bfloat16: bool = False) -> Prediction:
-        prediction: Prediction = self.head(self.features(observations, bfloat16), use)
-        return prediction
+        return self.masked(self.head(self.features(observations, bfloat16), use), observations)
+
+    def legal_actions(self, observations: Tensor) -> Tensor:
+        """Returns (batch, actions) booleans, which are all true for an env without a mask."""
+        if not self.spec.is_masked:
+            return observations.new_ones(len(observations), self.spec.num_actions, dtype=torch.bool)
+        return unpack(self.spec, observations)[-1][:, -self.spec.num_actions :]
+
+    def masked(self, prediction: Prediction, observations: Tensor) -> Prediction:
+        """Gives each illegal action `ILLEGAL_Q`, so that no maximum or softmax chooses it."""
+        if not self.spec.is_masked:
+            return prediction
+        q_values = prediction.q_values.where(self.legal_actions(observations), ILLEGAL_Q)
+        return prediction._replace(q_values=q_values)
+
+    def q_values_of_parts(self, parts: Sequence[Tensor]) -> Tensor:
+        """`forward` for unpacked observations, as ONNX cannot read bytes as another dtype."""
+        assert isinstance(self.scaler, PartScaler)
+        features = self.encoder(self.scaler.join(parts))
+        features = min_max_normalize(features) if self.settings.normalize_features else features
+        q_values: Tensor = self.head(features, Use.GREEDY).q_values
+        return q_values.where(parts[-1], ILLEGAL_Q) if self.spec.is_masked else q_values
 
     def features(self, observations: Tensor, bfloat16: bool = False) -> Tensor:
         """Returns what the head reads, as (batch, features).

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dqn.networks.branches import Branches
 from dqn.networks.hadamax import HadamaxBlock
 from dqn.networks.impala import Residual
 from dqn.networks.q_network import QNetwork
@@ -25,10 +26,11 @@ class HiddenLayer(NamedTuple):
 
 
 def hidden_layers(network: QNetwork) -> list[HiddenLayer]:
-    """In the order of the forward pass. An encoder of the user's is left out."""
+    """In the order of the forward pass. A user's encoder and branches are left out."""
     head = network.head
     readers = [stream.dense for stream in (head.hidden, head.value_hidden) if stream is not None]
-    layers = [] if is_plugin(network.settings.encoder) else [*_encoder(network.encoder, readers)]
+    opaque = is_plugin(network.settings.encoder) or isinstance(network.encoder, Branches)
+    layers = [] if opaque else [*_encoder(network.encoder, readers)]
     outputs = [layer for layer in (head.actions, head.value) if layer is not None]
     streams = {"hidden": (head.hidden, outputs)}
     if head.value_hidden is not None:

@@ -15,6 +15,7 @@ from dqn.settings import EnvSettings, EvaluateSettings, Preprocessing, Settings,
 from dqn.settings.keys import idle_keys
 from dqn.settings.validation import parse
 from dqn.support.files import write_json
+from dqn.types import EnvSpec
 
 Overrides = Mapping[str, Any]  # as {dotted.key: value}
 EVALUATION_VERSION = 1
@@ -52,11 +53,11 @@ class Protocol:
         before = default.values
         return {key: value for key, value in self.values.items() if before[key] != value}
 
-    def idle_keys(self, is_image: bool = True) -> dict[str, str]:
+    def idle_keys(self, spec: EnvSpec | None = None) -> dict[str, str]:
         """The keys that cannot change a score, each with the reason."""
         settings = Settings(env=self.env, preprocessing=self.preprocessing)
         reason = "evaluation plays whole episodes for raw scores"
-        return idle_keys(settings, is_image) | dict.fromkeys(ONLY_IN_LEARNING, reason)
+        return idle_keys(settings, spec=spec) | dict.fromkeys(ONLY_IN_LEARNING, reason)
 
     def describe(self) -> str:
         return f"{describe_protocol(self.env, self.preprocessing)}, epsilon {self.epsilon:g}"
@@ -73,7 +74,9 @@ class Protocol:
             node[last] = overrides[key]
         settings = parse(Settings, tree)
         epsilon = overrides.get("epsilon", self.epsilon)
-        return type(self)(settings.env, settings.preprocessing, epsilon)
+        return type(self)(
+            settings.env.with_factory(self.env.factory), settings.preprocessing, epsilon
+        )
 
 
 def protocol_name(overrides: Overrides) -> str:

@@ -37,9 +37,11 @@ def code_fingerprints(settings: Settings) -> dict[str, str]:
 
 def _parts(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each part's import path, with the module that names it and the one that defines it."""
-    paths = settings.plugins
+    paths = settings.plugins + [entry.part for entry in settings.env.wrappers]
     imported, _, env_id = settings.env.id.rpartition(":")
-    if imported:
+    if settings.env.is_object:
+        paths.append(settings.env.id)
+    elif imported:
         yield settings.env.id, imported
     if not settings.env.is_atari and (spec := gymnasium.registry.get(env_id)):
         entry = spec.entry_point

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dqn.runs.folder import RunFolder
 from dqn.settings import Settings
+from dqn.settings.games import find_game
 from dqn.settings.identity import identity
 from dqn.support.files import user_path
 
@@ -47,7 +48,7 @@ def claim_timestamp_name() -> str:
 
 def superseded_folder(settings: Settings) -> RunFolder | None:
     """The run that the same command began under release 0.1.0, if a correction changed it."""
-    if settings.name is None or settings.run_dir or settings.env.is_atari:
+    if settings.name is None or settings.run_dir or settings.env.is_atari or settings.env.is_object:
         return None
     data = settings.model_dump()
     data["preprocessing"]["clip_rewards"] |= settings.choices.get("env") != "gym"
@@ -55,5 +56,10 @@ def superseded_folder(settings: Settings) -> RunFolder | None:
         given = settings.given_keys
         data["agent"] |= {} if "agent.n_step" in given else {"n_step": 5}
         data["agent"]["target"] |= {} if "agent.target.rule" in given else {"rule": "double"}
-    folder = folder_under(settings.name, Settings(**data))
-    return folder if folder.has_run else None
+    # An id without its version once meant the cartridge of that name.
+    names = (settings.env.id, find_game(settings.env.id.partition("-v")[0]))
+    for name in filter(None, names):
+        data["env"]["id"] = name
+        if (folder := folder_under(settings.name, Settings(**data))).has_run:
+            return folder
+    return None

@@ -1,8 +1,8 @@
 """A policy file holds a network's weights and all the settings needed to play with them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
@@ -13,6 +13,7 @@ from dqn.runs.archive import read_archive, write_archive
 from dqn.runs.folder import LATEST_POLICY, only_run_inside
 from dqn.runs.trust import allow_local_imports, require_trust
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
+from dqn.settings.env import with_stored_layout
 from dqn.settings.validation import parse
 from dqn.support.files import user_path
 from dqn.types import EnvSpec, State
@@ -55,7 +56,7 @@ class Policy:
         content = read_archive(path, "policy")
         try:
             return cls(
-                parse(EnvSettings, content["env"]),
+                parse(EnvSettings, with_stored_layout(content)["env"]),
                 parse(Preprocessing, content["preprocessing"]),
                 parse(NetworkSettings, content["network"]),
                 TypeAdapter(EnvSpec).validate_python(content["spec"]),
@@ -67,9 +68,13 @@ class Policy:
             raise DamagedFileError(f"{path} has settings that cannot be read: {error}") from None
 
 
-def open_policy(path: Path, trust: bool) -> Policy:
-    """Loads a policy, and checks that it is trusted and that the installed env matches it."""
+def open_policy(path: Path, trust: bool, factory: Any = None) -> Policy:
+    """Loads a policy, and checks that it is trusted and that the installed env matches it.
+
+    `factory` makes the env, if the policy was trained on one that Python gave.
+    """
     policy = Policy.load(path)
+    policy = replace(policy, env=policy.env.with_factory(factory))
     require_trust(trust, path, policy.env, agent=policy.network)
     allow_local_imports(policy.env)
     if (spec := describe_env(policy.env, policy.preprocessing)) != policy.spec:

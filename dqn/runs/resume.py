@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from dqn.errors import ConfigError, DamagedFileError, DqnError
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import COMMAND_KEYS, RunFolder, only_run_inside
+from dqn.runs.location import locate
 from dqn.runs.trust import require_trust
 from dqn.settings import Section, Settings, differences
+from dqn.settings.env import LEGACY, with_stored_layout
 from dqn.settings.fields import read_exponent
 from dqn.settings.identity import Changes, describe, is_fixed, learning_changes
 from dqn.settings.keys import COMMAND, LABEL, roles_of
@@ -85,6 +87,17 @@ def resume_settings(
     return settings.with_given_keys([*(overrides or {}), *stored.edits])
 
 
+def with_layout_of_run(settings: Settings) -> Settings:
+    """A repeated command keeps the layout of the run that it began under release 0.1.0."""
+    env = settings.env
+    folder = None if env.is_atari or env.observation != "auto" else locate(settings)
+    if folder and folder.has_run and not settings.resume:
+        with suppress(DqnError):  # the check of the folder reports it
+            if read_settings(folder, verify=False).trained.env.observation == LEGACY:
+                env = env.model_copy(update={"observation": LEGACY})
+    return settings.model_copy(update={"env": env})
+
+
 def check_same_run(folder: RunFolder, stored: Settings, settings: Settings) -> None:
     """Only `resume=` may change what an existing run learns."""
     if settings.resume is None and (changes := learning_changes(stored, settings)):
@@ -136,7 +149,8 @@ def _changes(before: Settings, after: Settings) -> Changes:
 
 
 def _parse(data: Mapping[str, Any]) -> Settings:
-    return parse(Settings, {key: value for key, value in data.items() if key not in COMMAND_KEYS})
+    kept = {key: value for key, value in data.items() if key not in COMMAND_KEYS}
+    return parse(Settings, with_stored_layout(kept))
 
 
 def _overlay(schema: Section, base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:

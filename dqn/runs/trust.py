@@ -67,7 +67,7 @@ def named_code(
 
 def resume_command(folder: RunFolder, settings: Settings, *overrides: str) -> str:
     trusted = settings.trust or named_code(settings.env, settings.metrics, settings)
-    if any(path.startswith(OBJECT_PREFIX) for path in settings.plugins):
+    if any(path.startswith(OBJECT_PREFIX) for path in (settings.env.id, *settings.plugins)):
         arguments = [f"resume={folder.path}", *overrides, *["trust=true"] * bool(trusted)]
         return f"dqn.api.train({', '.join(map(repr, arguments))}, ...), with the same objects"
     return command("train", "resume", folder.path, *overrides, *["trust=true"] * bool(trusted))
@@ -75,9 +75,13 @@ def resume_command(folder: RunFolder, settings: Settings, *overrides: str) -> st
 
 def evaluate_command(folder: RunFolder, settings: Settings) -> str:
     trusted = named_code(settings.env, agent=settings.agent.network)
+    if settings.env.is_object:
+        trust = ", trust=True" * bool(trusted)
+        return f"dqn.api.load_policy({str(folder.path)!r}{trust}, env=...).evaluate()"
     return command("evaluate", "checkpoint", folder.path, *["trust=true"] * bool(trusted))
 
 
 def _env_imports(env: EnvSettings) -> list[str]:
     """Gymnasium imports the module of an id `module:Name`, and some envs pass ids along."""
-    return [str(text) for text in (env.id, *flatten(env.kwargs).values()) if ":" in str(text)]
+    texts = [*[env.id] * (not env.is_object), *map(str, flatten(env.kwargs).values())]
+    return [text for text in texts if ":" in text] + [entry.part for entry in env.wrappers]

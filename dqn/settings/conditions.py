@@ -1,11 +1,25 @@
 """The conditions under which keys of several sections matter."""
 
-from dqn.settings.keys import Condition
+from dqn.settings.keys import Condition, Situation
+
+
+def shows(now: Situation, *kinds: str) -> bool:
+    """Whether a part of the observations is of one of these kinds."""
+    if now.spec is None:
+        return ("screen" if now.is_image else "vector") in kinds
+    return any(part.kind in kinds for part in now.spec.seen_parts)
+
 
 ATARI = Condition(lambda now: now.settings.env.is_atari, "this env is not an Atari game")
-IMAGES = Condition(lambda now: now.is_image, "this env's observations are not images")
+IMAGES = Condition(
+    lambda now: shows(now, "screen", "image"), "this env's observations are not images"
+)
+RESIZED = Condition(
+    lambda now: shows(now, "screen"), "this env's images are taken as they are (env.observation)"
+)
 STACKED = Condition(
-    lambda now: now.settings.preprocessing.frame_stack > 1, "preprocessing.frame_stack is 1"
+    lambda now: (now.spec.stack if now.spec else now.settings.preprocessing.frame_stack) > 1,
+    "an observation is a stack of 1",
 )
 REPLAY = Condition(
     lambda now: not now.settings.learns_from_rollouts,

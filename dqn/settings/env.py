@@ -1,19 +1,81 @@
 """The game and its protocol."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+import cloudpickle
+from pydantic import BeforeValidator, Field
 
-from dqn.settings.conditions import ATARI, IMAGES, STACKED
-from dqn.settings.fields import Count, Float, Int, Positive, Section
+from dqn.errors import ConfigError, explain
+from dqn.settings.conditions import ATARI, IMAGES, RESIZED, STACKED
+from dqn.settings.fields import OBJECT_PREFIX, Count, Float, ImportPath, Int, Positive, Section
 from dqn.settings.games import find_game
 from dqn.settings.keys import FIXED, Condition
 
+LEGACY = "legacy"
+# These have one layout in every release, so their old and new runs are one variant in a report.
+ALWAYS_VECTORS = ("Acrobot", "CartPole", "LunarLander", "MountainCar")
 SKIPPING = Condition(lambda now: now.section.frame_skip > 1, "preprocessing.frame_skip is 1")
 AGENT_IGNORES_LIVES = Condition(
     lambda now: not now.settings.agent.life_loss_terminal,
     "agent.life_loss_terminal=true makes a lost life terminal anyway",
 )
+SINGLE_IMAGES = Condition(
+    lambda now: (
+        any(part.is_single_picture for part in now.spec.seen_parts) if now.spec else now.is_image
+    ),
+    "this env's observations are not single images. env.stack stacks any kind",
+)
+STACK_IS_OPEN = Condition(lambda now: now.settings.env.stack is None, "env.stack is set")
+SHOWS_SCREEN = Condition(
+    lambda now: now.settings.env.observation != "ram", "env.observation=ram shows no screen"
+)
+
+
+class WrapperSettings(Section):
+    part: Annotated[ImportPath, FIXED("The wrapper, as module.Name.")]
+    options: Annotated[dict[str, Any], FIXED("Its arguments after the env.")] = {}
+
+
+def _wrapper(entry: Any) -> Any:
+    """Takes `module.Name`, `{module.Name: {...}}` and Hydra's `{_target_: module.Name, ...}`."""
+    if isinstance(entry, str):
+        return {"part": entry}
+    if isinstance(entry, dict) and "_target_" in entry:
+        options = {key: value for key, value in entry.items() if key != "_target_"}
+        return {"part": entry["_target_"], "options": options}
+    if isinstance(entry, dict) and len(entry) == 1 and not entry.keys() & {"part", "options"}:
+        ((part, options),) = entry.items()
+        return {"part": part, "options": options or {}}
+    return entry
+
+
+def _listed(entries: Any) -> Any:
+    return [entries] if isinstance(entries, str) else () if entries is None else entries
+
+
+@dataclass(frozen=True)
+class _Factory:
+    """It reaches a worker by value, so that it may be a lambda or a class from a notebook."""
+
+    make: Callable[..., Any] | None = field(default=None, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return _load_factory, (cloudpickle.dumps(self.make),)
+        except Exception as error:
+            raise ConfigError(
+                f"The function that makes the env cannot be sent to a worker: {explain(error)}. "
+                "Use runner.workers=0."
+            ) from error
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+def _load_factory(pickled: bytes) -> _Factory:
+    return _Factory(cloudpickle.loads(pickled))
 
 
 class EnvSettings(Section):
@@ -28,6 +90,54 @@ class EnvSettings(Section):
     kwargs: Annotated[
         dict[str, Any], FIXED("Arguments for gymnasium.make, as in +env.kwargs.is_slippery=false.")
     ] = {}
+    wrappers: Annotated[
+        tuple[Annotated[WrapperSettings, BeforeValidator(_wrapper)], ...],
+        BeforeValidator(_listed),
+        FIXED(
+            "Gymnasium wrappers, innermost first, each as module.Name or {module.Name: {argument: "
+            "value}}. Scores are taken inside them.",
+            elsewhere="env_wrapper wrapper_class wrapper",
+        ),
+    ] = ()
+    mode: Annotated[
+        Count | None, FIXED("An Atari game's mode; null for its default.", "number", ATARI)
+    ] = None
+    difficulty: Annotated[
+        Count | None, FIXED("An Atari game's difficulty; null for its default.", "number", ATARI)
+    ] = None
+    observation: Annotated[
+        Literal["auto", "ram", "screen", "image", "grid", "symbols", "vector", "legacy"],
+        FIXED(
+            "ram for an Atari game's 128 bytes. screen, image, grid, symbols or vector overrides "
+            "the guess of auto. legacy is the layout of release 0.1.0.",
+            elsewhere="obs_type",
+        ),
+    ] = "auto"
+    parts: Annotated[
+        dict[str, Literal["screen", "image", "grid", "symbols", "vector", "skip"]],
+        FIXED("The same for a part of a Dict or Tuple, or skip, as in +env.parts.map=symbols."),
+    ] = {}
+    channels: Annotated[
+        Literal["auto", "first", "last"],
+        FIXED("The axis of an image's channels or a grid's planes: auto, first or last."),
+    ] = "auto"
+    stack: Annotated[
+        Annotated[Int, Field(ge=1, le=32)] | None,
+        FIXED(
+            "How many of the latest steps an observation of any kind shows; null for "
+            "preprocessing.frame_stack with single images, and 1 otherwise.",
+            "steps",
+        ),
+    ] = None
+    action_mask: Annotated[
+        bool | None,
+        FIXED(
+            "Take legal actions from action_mask in the observation or the info, or from "
+            "action_masks(); null for the observation's alone."
+        ),
+    ] = None
+
+    _factory: _Factory = _Factory()
 
     @property
     def rom(self) -> str | None:
@@ -37,6 +147,49 @@ class EnvSettings(Section):
     @property
     def is_atari(self) -> bool:
         return self.rom is not None
+
+    @property
+    def is_bare_atari(self) -> bool:
+        """Whether only the emulator plays, so that no code of the user's needs checking."""
+        return self.is_atari and not self.wrappers
+
+    @property
+    def has_layout_keys(self) -> bool:
+        """Whether a key is set that only a Gymnasium env's spaces can follow."""
+        overridden = self.observation not in ("auto", "ram", "screen") or self.channels != "auto"
+        return bool(overridden or self.parts or self.action_mask)
+
+    @property
+    def is_object(self) -> bool:
+        """Whether Python gave a factory in place of an id."""
+        return self.id.startswith(OBJECT_PREFIX)
+
+    @property
+    def factory(self) -> Callable[..., Any] | None:
+        """What makes the env, if Python gave that in place of an id. It is never stored."""
+        return self._factory.make
+
+    def with_factory(self, make: Callable[..., Any] | None) -> Self:
+        if make is None:
+            return self
+        if not self.is_object:
+            raise ConfigError(
+                f"These settings make their env from the id {self.id}. Leave out env=."
+            )
+        copy = self.model_copy()
+        copy._factory = _Factory(make)
+        return copy
+
+
+def with_stored_layout(stored: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings that lack `env.observation` were trained with release 0.1.0's layout."""
+    env = stored.get("env", {})
+    if not isinstance(env, dict) or "observation" in env:
+        return stored
+    name = str(env.get("id", "pong"))
+    if find_game(name) or name.partition("-")[0] in ALWAYS_VECTORS:
+        return stored
+    return stored | {"env": env | {"observation": LEGACY}}
 
 
 class Crop(Section):
@@ -57,29 +210,40 @@ class Preprocessing(Section):
         FIXED("How long each action is held, whichever id named the game.", "frames", ATARI),
     ] = 4
     max_pool: Annotated[
-        bool, FIXED("Take the maximum of a step's last two screens.", "", ATARI, SKIPPING)
+        bool,
+        FIXED("Take the maximum of a step's last two screens.", "", ATARI, SHOWS_SCREEN, SKIPPING),
     ] = True
     grayscale: Annotated[
-        bool, FIXED("Keep only the luminance. With false, a frame has three channels.", "", IMAGES)
+        bool,
+        FIXED(
+            "Keep only the luminance. With false, a frame has three channels.", "", IMAGES, RESIZED
+        ),
     ] = True
-    crop: Annotated[Crop, IMAGES] = Crop()
+    crop: Annotated[Crop, IMAGES, RESIZED] = Crop()
     size: Annotated[
         Int,
         Field(ge=1, le=512),
-        FIXED("The side of a resized frame. Multiples of 4 are quickest.", "pixels", IMAGES),
+        FIXED(
+            "The side of a resized frame. Multiples of 4 are quickest.", "pixels", IMAGES, RESIZED
+        ),
     ] = 84
     interpolation: Annotated[
         Literal["area", "bilinear", "nearest", "cubic"],
-        FIXED("How a screen is resized: area, bilinear, nearest or cubic.", "", IMAGES),
+        FIXED("How a screen is resized: area, bilinear, nearest or cubic.", "", IMAGES, RESIZED),
     ] = "area"
     frame_stack: Annotated[
         Int,
         Field(ge=1, le=32),
-        FIXED("How many of the latest steps an observation shows.", "steps", IMAGES),
+        FIXED(
+            "How many of the latest steps an observation of images shows.",
+            "steps",
+            SINGLE_IMAGES,
+            STACK_IS_OPEN,
+        ),
     ] = 4
     stack_padding: Annotated[
         Literal["repeat", "zeros"],
-        FIXED("What precedes an episode's first frame: repeat or zeros.", "", IMAGES, STACKED),
+        FIXED("What precedes an episode's first frame: repeat or zeros.", "", STACKED),
     ] = "repeat"
     noop_min_frames: Annotated[
         Count, FIXED("The fewest no-ops at the start of an episode.", "frames", ATARI)

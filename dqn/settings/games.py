@@ -34,5 +34,25 @@ def find_game(name: str) -> str | None:
     return rom
 
 
+def gymnasium_namesake(name: str) -> str:
+    """Returns the id of the Gymnasium env that shares the cartridge's `name`, or else `name`."""
+    bare, _, version = name.partition("-v")
+    found = (
+        [
+            spec
+            for spec in gymnasium.registry.values()
+            if not spec.namespace and squash(spec.name) == squash(bare) and not find_game(spec.id)
+        ]
+        if find_game(name)
+        else []
+    )
+    if found and version:
+        raise ConfigError(
+            f"env.id={name}: Gymnasium has {' and '.join(spec.id for spec in found)}. For the "
+            f"Atari game, write env={find_game(name)}."
+        )
+    return max(found, key=lambda spec: spec.version or 0).id if found else name
+
+
 def squash(name: str) -> str:
     return re.sub(r"[-_*.' ]", "", name.lower())

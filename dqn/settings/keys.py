@@ -32,6 +32,7 @@ class Situation(NamedTuple):
     settings: Any  # all of them
     section: Any  # the one that holds the key
     is_image: bool  # whether the env's observations are images
+    spec: Any = None  # the env's `EnvSpec`, where it is known
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,15 @@ def roles_of(schema: type[Section], name: str) -> set[Role]:
     }
 
 
-def idle_keys(settings: Section, is_image: bool = True) -> dict[str, str]:
+def idle_keys(settings: Section, is_image: bool = True, spec: Any = None) -> dict[str, str]:
     """The keys that can have no effect under the other settings, each with the reason."""
 
     def reasons(section: Section, prefix: str) -> Iterator[tuple[str, str]]:
         for name, key in declared_keys(type(section)).items():
             *path, last = name.split(".")
             holder = reduce(getattr, path, section)
-            unmet = [n for n in key.needs if not n.holds(Situation(settings, holder, is_image))]
-            if unmet:
+            now = Situation(settings, holder, is_image, spec)
+            if unmet := [need for need in key.needs if not need.holds(now)]:
                 yield prefix + name, unmet[0].otherwise
             for label, entry in getattr(holder, last).items() if key.entry else ():
                 yield from reasons(entry, f"{prefix}{name}.{label}.")

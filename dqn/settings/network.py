@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from dqn.settings.conditions import IMAGES, STACKED, switched_on
+from dqn.settings.conditions import IMAGES, STACKED, shows, switched_on
 from dqn.settings.fields import (
     Float,
     Fraction,
@@ -14,11 +14,11 @@ from dqn.settings.fields import (
     built_in_or_plugin,
     is_plugin,
 )
-from dqn.settings.keys import FIXED, Condition
+from dqn.settings.keys import FIXED, Condition, Situation
 
 Outputs = Annotated[Int, Field(ge=1, le=1024)]
 Encoder = Annotated[
-    str, built_in_or_plugin("nature", "small", "efficient", "impala", "hadamax", "mlp")
+    str, built_in_or_plugin("nature", "small", "efficient", "impala", "hadamax", "grid", "mlp")
 ]
 
 
@@ -30,16 +30,29 @@ def _head_is(*names: str) -> Condition:
     )
 
 
+def _convolutional_encoders(now: Situation) -> set[str]:
+    chosen = now.settings.agent.network.encoder
+    has_grid = shows(now, "grid", "symbols") and chosen != "mlp" and not is_plugin(chosen)
+    return {*[chosen] * shows(now, "screen", "image"), *["grid"] * has_grid}
+
+
 def _encoder_is(*names: str) -> Condition:
     return Condition(
-        lambda now: now.is_image and now.settings.agent.network.encoder in names,
+        lambda now: _convolutional_encoders(now) & set(names),
         f"the encoder in use is not {' or '.join(names)}",
     )
 
 
 ENCODER_IS_USED = Condition(
-    lambda now: now.is_image or now.section.encoder == "mlp" or is_plugin(now.section.encoder),
+    lambda now: (
+        _convolutional_encoders(now)
+        or now.section.encoder == "mlp"
+        or is_plugin(now.section.encoder)
+    ),
     "this env's observations are vectors, which get the MLP",
+)
+NUMBERS = Condition(
+    lambda now: shows(now, "screen", "image", "vector"), "grids and symbols are not normalised"
 )
 
 
@@ -83,14 +96,21 @@ class NetworkSettings(Section):
     encoder: Annotated[
         Encoder,
         FIXED(
-            "nature, small, efficient, impala, hadamax, mlp, or your own as module.Name. Vectors "
-            "get the MLP in place of any built-in encoder.",
+            "nature, small, efficient, impala, hadamax, grid, mlp, or your own as module.Name. In "
+            "place of the first five, grids get grid. Vectors get mlp.",
             "",
             ENCODER_IS_USED,
         ),
     ] = "nature"
     encoder_options: Annotated[dict[str, Any], FIXED("Arguments for your own encoder.")] = {}
     impala: Annotated[ImpalaSettings, _encoder_is("impala")] = ImpalaSettings()
+    grid_channels: Annotated[
+        tuple[Outputs, ...],
+        Field(min_length=1, max_length=32),
+        FIXED(
+            "The width of each convolution of the grid encoder.", "channels", _encoder_is("grid")
+        ),
+    ] = (32, 32)
     padding: Annotated[
         Literal["valid", "same"],
         FIXED(
@@ -104,7 +124,7 @@ class NetworkSettings(Section):
         FIXED(
             "Apply LayerNorm over the channels after each convolution.",
             "",
-            _encoder_is("nature", "small", "efficient", "impala"),
+            _encoder_is("nature", "small", "efficient", "impala", "grid"),
         ),
     ] = False
     head: Annotated[
@@ -151,7 +171,7 @@ class NetworkSettings(Section):
         FIXED("How the first weights are drawn: uniform (torch's default), xavier or he."),
     ] = "uniform"
     normalize_input: Annotated[
-        bool, FIXED("Centre and scale observations by those of the warm-up.")
+        bool, FIXED("Centre and scale observations by those of the warm-up.", "", NUMBERS)
     ] = False
     normalize_features: Annotated[
         bool, FIXED("Scale each sample's features to the range from 0 to 1, as SPR does.")

@@ -7,7 +7,10 @@ from importlib.util import find_spec
 from dqn.errors import ConfigError
 
 MODULES = {
+    "box2d": ("Box2D",),
     "export": ("onnx", "onnxruntime", "onnxscript"),
+    "minatar": ("minatar",),
+    "minigrid": ("minigrid",),
     "mlflow": ("mlflow",),
     "video": ("av",),
     "wandb": ("wandb",),

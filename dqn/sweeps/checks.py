@@ -120,7 +120,7 @@ def _cautions(plans: Sequence[Plan]) -> Iterator[str]:
     for plan in plans:
         job = plan.settings
         yield from cautions(job, plan.spec)
-        idle = idle_keys(job, plan.spec.is_image)
+        idle = idle_keys(job, spec=plan.spec)
         effective = {key: v for key, v in learning_settings(job).items() if key not in idle}
         twin = first_alike.setdefault(repr(effective | {"seed": None}), job)
         for key in sorted(idle.keys() & differences(twin, job).keys()):

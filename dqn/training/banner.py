@@ -9,12 +9,14 @@ import torch
 
 from dqn.envs.protocol import describe_protocol
 from dqn.networks.cpu.patches import fits_patches
+from dqn.networks.encoders import encoder_name
 from dqn.networks.fused.structure import encoder_obstacle
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
 from dqn.support.terminal import WIDTH, duration, folded_command
 from dqn.support.torch_private import has_hooks
 from dqn.training.build import Resources
+from dqn.training.env_checks import describe_inputs
 from dqn.training.loop import Runner
 from dqn.types import EnvSpec
 
@@ -41,8 +43,8 @@ def banner(
     if 0 < runner.warmup_steps < runner.total_steps:
         budget += f", of which the first {runner.warmup_steps:,} have no updates"
     rows = {
-        "Game": f"{settings.env.id}, {spec.num_actions} actions, observations "
-        f"{spec.observation_shape} {spec.dtype}, seed {settings.seed}",
+        "Game": f"{settings.env.id}, {spec.num_actions} actions, seed {settings.seed}",
+        "Input": describe_inputs(settings, spec),
         "Protocol": rules,
         "Agent": f"{settings.choices.get('agent', 'custom')}: {', '.join(learning)}",
         "Budget": budget,
@@ -114,7 +116,7 @@ def _row(label: str, text: str) -> str:
 def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
     """The algorithm in words, without what plain DQN lacks too."""
     agent, network, held = settings.agent, settings.agent.network, settings.transitions_held
-    encoder = network.encoder if spec.is_image or is_plugin(network.encoder) else "mlp"
+    encoder = " and ".join(dict.fromkeys(encoder_name(part, network) for part in spec.seen_parts))
     rollout = settings.learns_from_rollouts
     parts = {
         f"{encoder} network": True,

@@ -13,7 +13,7 @@ AUGMENTING_AGENTS = ("bbf", "drq", "spr", "sr_spr")
 def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterator[str]:
     """`of_a_run` is false for parts that are used without the loop, and so have no budget."""
     given, agent = settings.given_keys, settings.agent
-    for key, reason in idle_keys(settings, spec.is_image).items():
+    for key, reason in idle_keys(settings, spec=spec).items():
         if key in given:
             yield f"{key} has no effect, because {reason}."
     optimizer, fraction = agent.optimizer, "agent.optimizer.final_learning_rate_fraction"
@@ -26,13 +26,15 @@ def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterat
         )
     if agent.redo.period_updates and is_plugin(agent.network.encoder):
         yield "agent.redo recycles the head's units alone, because the encoder is your own."
+    elif agent.redo.period_updates and len(spec.seen_parts) > 1:
+        yield "agent.redo recycles the head's units alone, because the encoder has branches."
     if agent.rewards.shaping.potential and agent.horizon.start_gamma is not None:
         yield "Shaping uses agent.gamma, so it is not potential-based while gamma is annealed."
     if of_a_run:
         yield from _untimely(settings)
     name = settings.choices.get("agent")
     unaugmented = agent.augmentation == AugmentationSettings()
-    if name in AUGMENTING_AGENTS and unaugmented and not spec.is_image:
+    if name in AUGMENTING_AGENTS and unaugmented and not spec.has_picture:
         yield f"agent={name} runs without its augmentation, because this env gives no images."
     if of_a_run and (why := why_no_update(settings, settings.runner.total_steps)):
         yield f"This run will learn nothing: {why}"

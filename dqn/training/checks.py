@@ -1,14 +1,12 @@
 """The checks before a run. Training, sweeps, `dqn inspect` and the API all come through here."""
 
 import logging
-from contextlib import closing
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
 from typing import Any
 
-from dqn.envs import describe_env, make_game
-from dqn.envs.group import Group
+from dqn.envs import describe_env
+from dqn.envs.trial import try_env
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
 from dqn.runs import resume
@@ -23,6 +21,7 @@ from dqn.training import conflicts
 from dqn.training.build import Resources, choose_resources
 from dqn.training.callbacks.dispatch import build_callbacks
 from dqn.training.cautions import cautions
+from dqn.training.env_checks import refuse_too_many_instances, refuse_unused_encoder
 from dqn.training.estimate import Footprint, estimate_needs
 from dqn.training.gpu_plan import refuse_unsupported, with_gpu_path
 from dqn.training.trial import try_plugins
@@ -67,7 +66,8 @@ def canonical(settings: Settings) -> Settings:
     source = settings.warm_start
     if source and not settings.resume:  # a stored path is a label, and may lead elsewhere by now
         source = str(user_path(source).resolve())
-    return settings.model_copy(update={"env": env, "warm_start": source or None})
+    spelt = settings.model_copy(update={"env": env, "warm_start": source or None})
+    return resume.with_layout_of_run(spelt)
 
 
 def check_settings(settings: Settings, purpose: Purpose = Purpose.TRAIN) -> EnvSpec:
@@ -78,17 +78,17 @@ def check_settings(settings: Settings, purpose: Purpose = Purpose.TRAIN) -> EnvS
     else:
         conflicts.refuse_conflicts_of_parts(settings, with_agent=purpose is Purpose.UPDATE)
     allow_local_imports(settings.env)
-    if not settings.env.is_atari:  # many envs find a missing package only when they reset
-        make = partial(make_game, settings.env, settings.preprocessing)
-        with closing(Group(make, {0: 0})) as trial:
-            trial.send("reset", {0: ()})
-            trial.receive()
+    notes = try_env(settings.env, settings.preprocessing)
     spec = describe_env(settings.env, settings.preprocessing)
     conflicts.refuse_conflicts_with_env(settings, spec)
     if purpose >= Purpose.UPDATE:
+        refuse_unused_encoder(settings, spec)
         try_plugins(settings, spec)
     if purpose is Purpose.TRAIN:
         build_callbacks(settings, spec)  # checked but not called, as a hook may have side effects
+        refuse_too_many_instances(settings)
+        for note in notes:
+            logger.warning(note)
     return spec
 
 

@@ -1,5 +1,6 @@
 """Settings that make no sense together, each with its reason."""
 
+from dqn.envs.protocol import describe_parts
 from dqn.errors import ConfigError
 from dqn.settings import AugmentationSettings, Settings
 from dqn.settings.fields import is_plugin
@@ -21,11 +22,12 @@ def refuse_conflicts_of_parts(settings: Settings, with_agent: bool) -> None:
 
 def refuse_conflicts_with_env(settings: Settings, spec: EnvSpec) -> None:
     augmented = settings.agent.augmentation != AugmentationSettings()
+    given = describe_parts(spec) + " with a mask" * spec.is_masked
     _refuse(
         {
-            f"agent.augmentation is for images, and {settings.env.id} gives vectors. Set "
+            f"agent.augmentation is for images alone, and {settings.env.id} gives {given}. Set "
             "agent.augmentation.shift_pixels=0 agent.augmentation.intensity=0.": (
-                augmented and not spec.is_image
+                augmented and (spec.is_packed or not spec.has_picture)
             )
         }
     )
@@ -49,6 +51,13 @@ def _protocol(settings: Settings) -> Conflicts:
         + LOWER_OR_RAISE: fewest > most,
         f"preprocessing.max_episode_frames={cap} leaves no episode after "
         f"preprocessing.noop_max_frames={most}. Raise the first or lower the second.": cap <= most,
+        f"env.observation=ram is for Atari games, and {settings.env.id} is none. Leave it out.": (
+            settings.env.observation == "ram" and not settings.env.is_atari
+        ),
+        "An Atari game without env.wrappers has no mask and no parts, and env.observation is auto "
+        "or ram. Leave out env.action_mask, env.parts and env.channels.": (
+            settings.env.is_bare_atari and settings.env.has_layout_keys
+        ),
         "env.kwargs is for Gymnasium envs. Set an Atari game's protocol under preprocessing.": (
             settings.env.kwargs and settings.env.is_atari
         ),

@@ -28,6 +28,7 @@ from dqn.training.gpu_plan import REPLAY_KEY, free_gpu_bytes
 from dqn.types import EnvSpec
 
 PROBE_STEPS = 100
+SMALL_FRAME_BYTES = 256  # up to this size, compression saves too little to measure
 COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
 BOOKKEEPING_BYTES = 54  # for each transition
 LEARNER_BYTES = 150e6  # what torch allocates once it computes
@@ -137,8 +138,9 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
 
 def _sample_bytes(settings: Settings, spec: EnvSpec, network: QNetwork) -> float:
     """What one sample of a batch takes inside an update, roughly."""
-    shape, pixels = settings.agent.network, math.prod(spec.frame_shape[1:])
-    floats = 4 * math.prod(spec.observation_shape)
+    shape = settings.agent.network
+    pixels = sum(math.prod(part.shape[1:]) for part in spec.seen_parts if part.is_picture)
+    floats = 4 * sum(map(math.prod, network.scaler.shapes))
     if shape.encoder == "impala":
         floats += IMPALA_FLOATS_A_PIXEL * shape.impala.width * pixels
     if shape.encoder == "hadamax":
@@ -152,14 +154,12 @@ def _sample_bytes(settings: Settings, spec: EnvSpec, network: QNetwork) -> float
 
 def _frame_bytes(settings: Settings, spec: EnvSpec) -> float:
     raw = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
-    if not (spec.is_image and settings.buffer.compress):
+    if not (settings.buffer.compress and (spec.is_image or raw > SMALL_FRAME_BYTES)):
         return raw
     store = FrameStore(spec, room=1, compress=True)
-    actions = np.random.default_rng(0).integers(spec.num_actions, size=PROBE_STEPS).tolist()
     with closing(make_game(settings.env, settings.preprocessing, seed=0)) as game:
-        player = Player(game, 0)
-        player.reset()
-        sizes = [len(store.encode(player.step(action).frame)) for action in actions]
+        steps = Player(game, 0).play_at_random(PROBE_STEPS)[1:]
+    sizes = [len(store.encode(step.frame)) for step in steps]
     return min(raw, COMPRESSION_MARGIN * fmean(sizes))
 
 

@@ -128,6 +128,11 @@ class RunSupervisor:
             reasons.append("GPU arithmetic does not repeat exactly")
         if restarted:
             reasons.append(f"envs {restarted} could not be restored and start a new episode")
+        elif carried := runner.envs.changed_attributes(state["envs"]):
+            reasons.append(
+                f"the env keeps {', '.join(carried)} between episodes, which it can hand over "
+                "through state_dict and load_state_dict"
+            )
         if checkpoint.replay_lost:
             reasons.append("the replay is missing or damaged, so the current policy refills it")
         for reason in reasons:

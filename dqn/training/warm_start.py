@@ -8,12 +8,14 @@ import numpy as np
 
 from dqn.agent import Agent
 from dqn.agent.exploration import epsilon_at
+from dqn.envs.protocol import describe_parts
 from dqn.errors import ConfigError, DamagedFileError
 from dqn.networks.q_network import ACTION_ROWS
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy, find_policy
 from dqn.settings import Settings, differences
+from dqn.settings.env import LEGACY
 from dqn.settings.fields import is_plugin
 from dqn.types import EnvSpec, State
 
@@ -82,11 +84,15 @@ def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
         for key, (theirs, ours) in differences(policy.network, settings.agent.network).items()
         if key not in ("initialization", "noise_sigma")  # these only decide the first weights
     ]
-    if policy.spec.observation_shape != spec.observation_shape:
+    if (there := describe_parts(policy.spec)) != (here := describe_parts(spec)):
+        if not (policy.spec.parts or spec.parts):
+            there, here = str(policy.spec.observation_shape), str(spec.observation_shape)
         unlike.append(
-            f"observations are {policy.spec.observation_shape} there and {spec.observation_shape} "
-            "here (see preprocessing.size, frame_stack and grayscale)"
+            f"observations are {there} there and {here} here (see preprocessing.size, frame_stack "
+            "and grayscale)"
         )
+    if unlike and policy.env.observation == LEGACY != settings.env.observation:
+        unlike.append(f"it has env.observation={LEGACY}")
     if unlike:
         raise ConfigError(
             f"warm_start={path} has another architecture: {'; '.join(unlike)}. Use the agent and "

@@ -137,7 +137,7 @@ def test_bad_settings_are_refused_by_key_before_anything_is_written(typed, messa
     [
         f"{p.parent.name}={p.stem}"
         for p in sorted(CONF_DIR.glob("*/*.yaml"))
-        if p.stem != "gym" and p.parent.name != "tuning"
+        if p.stem not in ("gym", "small") and p.parent.name != "tuning"
     ],
 )
 def test_every_config_file_builds(option):

@@ -37,7 +37,7 @@ class Toy(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        self.age += 1
+        self.age += self.fault is not None  # so that a sound toy keeps nothing between episodes
         observation, reward = self.observe(), self.reward * action
         kind, _, value = str(self.fault if self.age % self.every == 0 else "").partition("_")
         if kind == "reward":

@@ -15,6 +15,7 @@ from dqn.networks import QNetwork
 from dqn.types import Array, Episode
 
 SMALL_SCREEN = 300  # screens up to this many pixels are doubled, as H.264 halves colour resolution
+TINY_SCREEN = 32  # such as a grid with a pixel for each cell, which is enlarged further
 
 
 class Picture(NamedTuple):
@@ -37,7 +38,7 @@ class Film:
         many games draw a sprite only in every other frame.
         """
         env, spec = self.evaluator.env, self.evaluator.spec
-        if not spec.is_image:
+        if not (spec.has_picture or env.is_atari):
             env = env.model_copy(update={"kwargs": env.kwargs | {"render_mode": "rgb_array"}})
         game = make_game(env, self.evaluator.protocol, self.seed)
         game.footage, score, ended = [], 0.0, []
@@ -69,6 +70,9 @@ class Film:
 
 
 def _even(screen: Array, enlarge: bool) -> Array:
+    if max(screen.shape) <= TINY_SCREEN:
+        factor = SMALL_SCREEN // max(screen.shape) // 2 * 2
+        return cv2.resize(screen, None, fx=factor, fy=factor, interpolation=cv2.INTER_NEAREST)
     if enlarge and max(screen.shape) <= SMALL_SCREEN:
         return cv2.resize(screen, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
     return np.pad(screen, [(0, screen.shape[0] % 2), (0, screen.shape[1] % 2), (0, 0)], "edge")

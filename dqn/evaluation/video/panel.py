@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from dqn.envs.pictures import draw_planes, frames_of
 from dqn.types import Array, EnvSpec
 
 WIDTH, MARGIN, TILE, FRAMES_SHOWN = 372, 12, 84, 4
@@ -24,28 +25,36 @@ def draw_panel(
         cv2.putText(panel, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.42, colour, 1, cv2.LINE_AA)
 
     write(caption, MARGIN, 20)
-    write("Input, oldest frame first" if spec.is_image else "Input", MARGIN, 46)
-    if spec.is_image:
-        for at, frame in enumerate(observation.reshape(-1, *spec.frame_shape)[-FRAMES_SHOWN:]):
+    part, frames = max(frames_of(spec, observation), key=lambda pair: pair[1].ndim)
+    name = f"Input {part.name}".strip()
+    write(
+        f"{name}, oldest frame first" if frames.ndim == 4 and spec.stack > 1 else name, MARGIN, 46
+    )
+    if frames.ndim == 4:
+        for at, frame in enumerate(frames[-FRAMES_SHOWN:]):
             tile = cv2.resize(
-                frame.transpose(1, 2, 0), (TILE, TILE), interpolation=cv2.INTER_NEAREST
+                draw_planes(part, frame), (TILE, TILE), interpolation=cv2.INTER_NEAREST
             )
             left = MARGIN + at * (TILE + 4)
-            panel[54 : 54 + TILE, left : left + TILE] = np.atleast_3d(tile)
+            panel[54 : 54 + TILE, left : left + TILE] = tile
     else:
-        for at, value in enumerate(observation[: 4 * FRAMES_SHOWN]):
+        for at, value in enumerate(frames[-1, : 4 * FRAMES_SHOWN].tolist()):
             write(f"{value:.3g}", MARGIN + at % 4 * (TILE + 4), 70 + at // 4 * 20)
 
     write("Q-values, and the action taken", MARGIN, BARS_TOP - 8)
     row = min(MOST_ROW, (height - BARS_TOP) // spec.num_actions)
-    span = max(float(np.ptp(q_values)), LEAST_SPAN)
+    legal = spec.legal_actions(observation[None])[0]
+    span = max(float(np.ptp(q_values[legal])), LEAST_SPAN)
     shares = np.nan_to_num(1 - 0.95 * (q_values.max() - q_values) / span)
     for at, name in enumerate(spec.action_names):
         middle, taken = BARS_TOP + row * at + row // 2, at == action
+        write(name, MARGIN, middle + 4, TAKEN if taken else TEXT if legal[at] else BAR)
+        if not legal[at]:
+            write("illegal", BARS_LEFT, middle + 4, BAR)
+            continue
         corner = (BARS_LEFT + round(shares[at] * (BARS_RIGHT - BARS_LEFT)), middle + row // 3)
         cv2.rectangle(
             panel, (BARS_LEFT, middle - row // 3), corner, TAKEN if taken else BAR, cv2.FILLED
         )
-        write(name, MARGIN, middle + 4, TAKEN if taken else TEXT)
         write(f"{q_values[at]:.3f}", BARS_RIGHT + 8, middle + 4, TAKEN if taken else TEXT)
     return panel

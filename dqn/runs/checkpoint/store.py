@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 from dqn.errors import DamagedFileError
 from dqn.runs.archive import peek_archive, read_archive, write_archive
+from dqn.settings.env import with_stored_layout
 from dqn.support.files import PARTIAL_SUFFIX
 from dqn.types import State
 
@@ -94,13 +95,15 @@ class CheckpointStore:
         pieces = [Piece(*piece) for piece in content["pieces"]]
         if not all(piece.journal.isidentifier() for piece in pieces):
             raise DamagedFileError(f"{self._state_path(number)} names files outside its folder.")
-        self._pieces_by_number[number] = pieces
-        return Checkpoint(number, content["state"], pieces, content["firsts"])
+        self._pieces_by_number[number], state = pieces, content["state"]
+        if "settings" in state:
+            state["settings"] = with_stored_layout(state["settings"])
+        return Checkpoint(number, state, pieces, content["firsts"])
 
     def settings(self, number: int) -> State:
         """A checkpoint's settings, without the cost of reading and verifying its weights."""
         settings: State = peek_archive(self._state_path(number), "checkpoint", "state", "settings")
-        return settings
+        return with_stored_layout(settings)
 
     def newest_usable(self, with_replay: bool = True) -> Checkpoint:
         """The newest readable checkpoint, or the one before it if only that has a whole replay.

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
+from dqn.envs.trial import room_for
 from dqn.errors import DqnError
 from dqn.networks.inputs import InputScaler
 from dqn.replay import ReplayBuffer
@@ -81,7 +82,8 @@ def audit_training(
     settings: Settings, witness: Witness, replay: ReplayBuffer, scaler: InputScaler
 ) -> None:
     crops = settings.preprocessing.crop != Crop()
-    stages = watch_stages(settings.env, settings.preprocessing) if crops else None
+    has_room = crops and room_for(settings.env, settings.preprocessing)
+    stages = watch_stages(settings.env, settings.preprocessing) if has_room else None
     verdicts = audit(settings, witness, replay, scaler, stages, strict=False)
     if failed := [f"\n  {v.check}: {v.detail}" for v in verdicts if v.outcome == "FAIL"]:
         raise DqnError(
@@ -153,9 +155,12 @@ def _input_range(
     check = "Pixels are in range" if spec.is_image else "Inputs are finite"
     states = replay.gather(np.arange(0, replay.size, max(1, replay.size // 16))).states
     seen = scaler(torch.from_numpy(states).to(scaler.scale.device)).cpu().numpy()
+    stored = ", ".join(
+        f"{part.dtype} from {float(part.min()):.4g} to {float(part.max()):.4g}"
+        for part in spec.unpack(states)[: len(spec.seen_parts)]
+    )
     detail = (
-        f"Stored as {states.dtype} from {states.min():.4g} to {states.max():.4g}, and seen by the "
-        f"network from {seen.min():.3g} to {seen.max():.3g}."
+        f"Stored as {stored}, and seen by the network from {seen.min():.3g} to {seen.max():.3g}."
     )
     right = bool(np.isfinite(seen).all())
     if spec.is_image and not scaler.fitted:
@@ -178,14 +183,15 @@ def _statistical(tally: Tally, spec: EnvSpec, envs: int, strict: bool) -> Iterat
         yield Verdict("pass", check, f"In {tally.changed / tally.compared:.0%} of steps.")
     else:
         certain = strict and tally.compared >= STEPS_FOR_A_CHANGE * envs
-        detail = f"Nothing that the agent sees changed in {tally.compared:,} steps. Check the crop."
+        detail = f"Nothing that the agent sees changed in {tally.compared:,} steps."
+        detail += " Check the crop." * spec.is_image
         yield Verdict("FAIL" if certain else "warning", check, detail)
 
     if absent := [name for at, name in enumerate(spec.action_names) if not tally.actions[at]]:
-        certain = (
-            strict and spec.num_actions * (1 - 1 / spec.num_actions) ** tally.steps < BEYOND_CHANCE
-        )
+        chance = spec.num_actions * (1 - 1 / spec.num_actions) ** tally.steps
+        certain = strict and chance < BEYOND_CHANCE and not spec.is_masked
         detail = f"In {tally.steps:,} steps these actions never occurred: {', '.join(absent)}."
+        detail += " They may not have been legal." * spec.is_masked
         yield Verdict("FAIL" if certain else "warning", "Every action occurs", detail)
     else:
         yield Verdict(

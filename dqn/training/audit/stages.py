@@ -23,7 +23,7 @@ class Stages(NamedTuple):
 
 
 def watch_stages(env: EnvSettings, protocol: Preprocessing, seed: int = 0) -> Stages | None:
-    """Returns the stages, or None if the env's observations are vectors."""
+    """Returns the stages, or None unless the env's observations are one screen."""
     with closing(make_game(env, protocol, seed)) as game:
         game.reset()
         if game.screen is None:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.networks import unit_activity
+from dqn.networks import ILLEGAL_Q, unit_activity
 from dqn.replay import Horizon
 from dqn.training.callbacks.base import Callback, LiveRun
+from dqn.types import Array
 
 DORMANT_THRESHOLD = 0.1
 RANK_TAIL = 0.01
@@ -42,7 +43,7 @@ class Diagnostics(Callback):
             "DormantShare": torch.cat(list(dormant.values())),
             **{f"DormantShare/{name}": units for name, units in dormant.items()},
             "FeatureRank": effective_rank(network.features(observations)),
-            "ActionGap": np.ptp(np.sort(q_values)[:, -2:], axis=1),
+            "ActionGap": action_gaps(q_values),
             "PolicyChurn": q_values.argmax(1) != self._greedy_before,
             **{f"WeightNorm/{k}": v for k, v in layer_norms(agent.parameters()).items()},
             **{f"GradientNorm/{k}": v for k, v in layer_norms(agent.gradients).items()},
@@ -69,6 +70,12 @@ class Diagnostics(Callback):
         predicted = np.take_along_axis(q_values, batch.actions[complete, None], 1).mean()
         observed = batch.rewards[complete].mean()
         return {"PredictedQ": predicted, "ObservedReturn": observed, "QBias": predicted - observed}
+
+
+def action_gaps(q_values: Array) -> Array:
+    """From each state's best legal action to its second best, or 0 if it has only one."""
+    best = np.sort(q_values)[:, -2:]
+    return np.where(best[:, 0] > ILLEGAL_Q, np.ptp(best, axis=1), 0.0)
 
 
 def effective_rank(features: Tensor) -> float:

@@ -1,0 +1,115 @@
+"""What an env carries from one episode into the next, which playing an episode again misses.
+
+An env may hand that over through `state_dict`. Otherwise a checkpoint holds a checksum of each of
+its attributes, so that a resume can tell whether the restored env is the same.
+"""
+
+import copy
+import inspect
+import random
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dqn.errors import is_users_file
+from dqn.support.part_state import load_part, save_part
+
+Layers = Sequence[gymnasium.Env[Any, Any]]
+"""An env's wrappers from the outside in, and then the env."""
+MOST_VALUES = 100_000  # in one attribute
+DEEPEST = 12
+BOOKKEEPING = ("env", "spec", "_cached_spec", "_saved_kwargs")
+NUMBERS = (bool, int, float, complex, str, bytes, np.generic, Enum)
+CONTAINERS = (list, tuple, deque, set, frozenset, Mapping, np.ndarray)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+def save_layers(name: str, layers: Layers) -> list[Any]:
+    """A copy, as the env goes on changing what it handed over."""
+    return [copy.deepcopy(save_part(name, layer)) for layer in layers]
+
+
+def load_layers(name: str, layers: Layers, states: list[Any]) -> None:
+    for layer, state in zip(layers, states, strict=False):
+        load_part(name, layer, state)
+
+
+def checksums(layers: Layers, generators_only: bool = False) -> dict[str, int]:
+    """By attribute. A layer with a `state_dict` answers for itself and for all inside it."""
+    sums = {}
+    for layer in layers:
+        if hasattr(layer, "state_dict"):
+            break
+        for name, value in _attributes(layer):
+            if isinstance(value, GENERATORS) or not generators_only:
+                total = 0
+                for _, chunk in zip(range(MOST_VALUES), _chunks(value, set(), 0), strict=False):
+                    total = zlib.crc32(chunk, total)
+                sums[f"{type(layer).__name__}.{name}"] = total
+    return sums
+
+
+def _attributes(layer: object) -> Iterator[tuple[str, Any]]:
+    """The layer's own, and the plain data of the user's classes and of the globals they name."""
+    for kind in reversed(type(layer).__mro__):
+        module = sys.modules.get(kind.__module__)
+        if kind.__module__ == "__main__" or is_users_file(getattr(module, "__file__", None) or "<"):
+            shared = dict(vars(kind))
+            for method in filter(inspect.isfunction, vars(kind).values()):
+                scope = method.__globals__
+                shared |= {name: scope[name] for name in method.__code__.co_names if name in scope}
+            for name, value in shared.items():
+                if isinstance(value, NUMBERS + CONTAINERS + GENERATORS) and name[:2] != "__":
+                    yield name, value
+    yield from ((name, value) for name, value in vars(layer).items() if name not in BOOKKEEPING)
+
+
+def _chunks(value: Any, seen: set[int], depth: int) -> Iterator[bytes]:
+    """Walks the data in `value`. Of code, and of what a C library holds, it sees nothing."""
+    if value is None or isinstance(value, NUMBERS):
+        yield repr(value).encode()
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield value.tobytes()
+    elif isinstance(value, np.random.Generator):
+        yield repr(value.bit_generator.state).encode()
+    elif isinstance(value, np.random.RandomState | random.Random):
+        yield repr([np.asarray(item).tobytes() for item in _state_of(value)]).encode()
+    elif isinstance(value, set | frozenset):
+        yield from sorted(b"".join(_chunks(item, set(seen), depth + 1)) for item in value)
+    elif id(value) not in seen and depth < DEEPEST:
+        # Only the way down counts, as equal values may be one object here and two there.
+        seen.add(id(value))
+        for item in _children(value):
+            yield from _chunks(item, seen, depth + 1)
+        seen.remove(id(value))
+
+
+def _state_of(generator: np.random.RandomState | random.Random) -> Any:
+    if isinstance(generator, random.SystemRandom):
+        return ()
+    return (
+        generator.getstate()[:2] if isinstance(generator, random.Random) else generator.get_state()
+    )
+
+
+def _children(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [item for pair in value.items() for item in pair]
+    if isinstance(value, list | tuple | deque | np.ndarray):
+        return list(value.flat if isinstance(value, np.ndarray) else value)
+    if type(value).__module__ == "torch" and hasattr(value, "numpy"):
+        return [value.detach().cpu().float().numpy()]
+    foreign = (gymnasium.Env, gymnasium.Space, type, type(sys))
+    if (
+        isinstance(value, foreign)
+        or inspect.isroutine(value)
+        or type(value).__module__ == "logging"
+    ):
+        return []
+    return list(getattr(value, "__dict__", {}).values())

@@ -1,0 +1,118 @@
+"""Makes a Gymnasium env from its id or its factory, and puts the user's wrappers round it."""
+
+import importlib
+import inspect
+import warnings
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import parse_env_id
+
+from dqn.envs.contract import check_returns, describe, one_number
+from dqn.errors import ConfigError, DqnError, explain
+from dqn.settings import EnvSettings
+from dqn.settings.fields import OBJECT_PREFIX
+from dqn.support.extras import require_extra
+from dqn.support.plugins import blaming, load_plugin
+from dqn.types import State
+
+Env = gymnasium.Env[Any, Any]
+Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
+
+
+def open_env(env: EnvSettings) -> Env:
+    """Returns the env without `env.wrappers`."""
+    if env.is_object and env.factory is None:
+        raise ConfigError(
+            f"This run was given its env as an object ({env.id.removeprefix(OBJECT_PREFIX)}), so "
+            "only Python can make it. Pass the same env= to dqn.api again."
+        )
+    try:
+        return _from_factory(env) if env.is_object else _from_id(env)
+    except DqnError:
+        raise
+    except (Exception, SystemExit) as error:
+        given = f" with env.kwargs={env.kwargs}" if env.kwargs else ""
+        maker = "env= cannot make it" if env.is_object else "Gymnasium cannot make it"
+        raise ConfigError(f"env.id={env.id}: {maker}{given}. {explain(error)}") from error
+
+
+def _from_factory(env: EnvSettings) -> Env:
+    assert env.factory
+    kwargs, parameters = dict(env.kwargs), inspect.signature(env.factory).parameters
+    if not any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        kwargs.pop("render_mode", None)  # a film asks for it, but the factory may set its own
+    made = env.factory(**kwargs)
+    if not isinstance(made, gymnasium.Env):
+        raise ConfigError(
+            f"env= returned {describe(made)}, where a gymnasium.Env is due. An env of the old Gym "
+            "must inherit from that class, and follow its API."
+        )
+    return made
+
+
+def _from_id(env: EnvSettings) -> Env:
+    """The packages that have an extra register their envs only when asked."""
+    if env.id.startswith("LunarLander"):
+        require_extra("box2d", env.id)
+    if env.id.startswith(("MiniGrid-", "BabyAI-")) and env.id not in gymnasium.registry:
+        require_extra("minigrid", env.id)
+        importlib.import_module("minigrid")
+    is_minatar = ":" not in env.id and parse_env_id(env.id)[0] == "MinAtar"
+    if is_minatar and "MinAtar/Breakout-v1" not in gymnasium.registry:
+        require_extra("minatar", env.id)
+        importlib.import_module("minatar.gym").register_envs()
+    with warnings.catch_warnings():
+        # Box2D's import warns of SWIG's types, and MinAtar's v0 is no outdated v1.
+        warnings.filterwarnings("ignore", "builtin type .wig|.*MinAtar.* out of date")
+        made = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
+    return _MinAtarState(made) if is_minatar else made
+
+
+class _MinAtarState(Wrapper):
+    """MinAtar's sticky action lasts into the next episode."""
+
+    def state_dict(self) -> State:
+        return {"last_action": self.get_wrapper_attr("game").last_action}
+
+    def load_state_dict(self, state: State) -> None:
+        self.get_wrapper_attr("game").last_action = state["last_action"]
+
+
+class Scorekeeper(Wrapper):
+    """Sits inside the user's wrappers, and adds up the rewards before they change them."""
+
+    def __init__(self, env: Env, name: str) -> None:
+        super().__init__(env)
+        self._name, self._score = name, 0.0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        check_returns(self._name, "reset", returned := self.env.reset(seed=seed, options=options))
+        self._score = 0.0
+        return returned
+
+    def step(self, action: Any) -> Any:
+        check_returns(self._name, "step", returned := self.env.step(action))
+        self._score += one_number(self._name, "the reward", returned[1])
+        return returned
+
+    def take_score(self) -> float:
+        """Returns what was scored since the last call."""
+        score, self._score = self._score, 0.0
+        return score
+
+
+def wrap(inner: Env, env: EnvSettings) -> Env:
+    for entry in env.wrappers:
+        make = load_plugin("env.wrappers", entry.part, ("env",), entry.options)
+        with blaming("env.wrappers", entry.part):
+            inner = make(inner)
+        if not isinstance(inner, gymnasium.Env):
+            raise ConfigError(
+                f"env.wrappers={entry.part} returned {describe(inner)}, which is no gymnasium.Env."
+            )
+    return inner
+
+
+def layers_of(env: Env) -> list[Env]:
+    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
