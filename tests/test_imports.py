@@ -7,6 +7,7 @@ from contextlib import suppress
 from unittest import mock
 
 import pytest
+
 from dqn.support.imports import loading_torch
 
 IMPORT_ALL_BUT = """

@@ -17,6 +17,7 @@ from dqn.errors import ConfigError
 from dqn.evaluation import Evaluator
 from dqn.evaluation.evaluator import game_seed
 from dqn.networks import QNetwork
+from dqn.networks.mps import place
 from dqn.runs.policy import Policy, find_policy, open_policy
 from dqn.settings import EvaluateSettings, Settings, Workers
 from dqn.settings.validation import parse
@@ -126,7 +127,7 @@ def load_policy(
     """
     path = find_policy(str(source.folder if isinstance(source, Run) else source), "source")
     stored = open_policy(path, trust, env)
-    return LoadedPolicy(stored, stored.build().to(choose_device(device)))
+    return LoadedPolicy(stored, place(stored.build(), choose_device(device)))
 
 
 def save_policy(

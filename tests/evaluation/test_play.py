@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from PIL import Image
+from shaped_envs import shaped
 
 from dqn import api
 from dqn.envs import make_game
@@ -114,7 +115,7 @@ def test_the_view_has_the_emulators_screen_the_agents_input_and_its_q_values():
     pooled = np.maximum(game.footage[1:], game.footage[:-1])
     assert np.array_equal([pixels(screen) for screen in view["screens"]], pooled)
     assert view["step_seconds"] == pytest.approx(4 / 60)
-    observation = np.array([pixels(one) for one in view["input"]["frames"]])
+    observation = np.array([pixels(one)[..., 0] for one in view["input"]["frames"]])
     assert np.array_equal(observation[-1], frame[0])
     expected = policy.build().q_values(observation[None])[0]
     assert q_values(view) == pytest.approx(expected, rel=1e-4)
@@ -157,6 +158,32 @@ def test_the_keyboard_takes_over_steps_and_hands_back():
         page.send(human=False, paused=True, restart=True)
         view = page.until(human=False, step=0)
         assert view["next"] == view["greedy"]
+
+
+def test_neither_the_agent_nor_the_user_takes_an_illegal_action():
+    make_policy(*shaped(mask="info"), "env.action_mask=true")
+    with playing(epsilon=1, speed=100) as page:
+        first = page.until()
+        assert [action["legal"] for action in first["actions"]] == [False, True, True]
+        assert [q is None for q in q_values(first)] == [True, False, False]
+        page.send(action=0)
+        page.send(human=True, keys=["0"])
+        assert page.until(human=True)["step"] == 0
+        page.send(human=False, paused=False)
+        result = page.until(lambda view: view["results"])["results"][-1]
+    (scored,) = api.load_policy(POLICY, trust=True).evaluate(1, seed=0, epsilon=1)
+    assert (result["score"], result["helped"]) == (scored.score, False)
+
+
+def test_each_part_of_an_observation_is_shown():
+    make_policy(*shaped(kind="all"))
+    with playing() as page:
+        view = page.until()
+    sizes = {pixels(frame).shape[:2] for frame in view["input"]["frames"]}
+    assert {(5, 6), (4, 4)} < sizes
+    lines = [line.split() for line in view["input"]["text"].splitlines()]
+    assert [line[0] for line in lines] == ["discrete:", "vector:"]
+    assert view["screens"]
 
 
 def test_a_game_that_nobody_watches_stands_still():

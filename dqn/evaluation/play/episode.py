@@ -14,7 +14,7 @@ class LiveEpisode:
 
     def __init__(self, evaluator: Evaluator, seed: int, render: bool) -> None:
         env, self._spec = evaluator.env, evaluator.spec
-        if render and not self._spec.is_image:
+        if render and not (self._spec.has_picture or env.is_atari):
             env = env.model_copy(update={"kwargs": env.kwargs | {"render_mode": "rgb_array"}})
         self._game = game = make_game(env, evaluator.protocol, seed)
         self._envs = VectorEnv(lambda _: game, self._spec, [seed])
@@ -32,8 +32,7 @@ class LiveEpisode:
             raise
         self._last_frame = self.screens[-1:]
         game.footage = [] if render else None
-        self.observation = self._envs.observations[0]
-        self.random_action = self._explore()
+        self._observe()
 
     def step(self, action: int) -> float:
         """Returns the reward."""
@@ -49,15 +48,19 @@ class LiveEpisode:
         if step.episodes:
             self.score = step.episodes[0].score  # this counts what was scored during the reset
         if not self.ended:
-            self.observation, self.random_action = self._envs.observations[0], self._explore()
+            self._observe()
         return float(step.rewards[0])
 
     def close(self) -> None:
         self._envs.close()
 
-    def _explore(self) -> int | None:
+    def _observe(self) -> None:
+        self.observation = self._envs.observations[0]
+        self.legal: list[int] = np.flatnonzero(
+            self._spec.legal_actions(self.observation[None])
+        ).tolist()
         explores = self._rng.random() < self._epsilon
-        return int(self._rng.integers(self._spec.num_actions)) if explores else None
+        self.random_action = self.legal[self._rng.integers(len(self.legal))] if explores else None
 
     def _picture(self) -> Array:
         try:

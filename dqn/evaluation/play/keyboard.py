@@ -1,8 +1,10 @@
 """Turns the keys that are held into an action."""
 
+import re
 from collections.abc import Collection, Sequence
 
 JOYSTICK = {"UP": "↑", "DOWN": "↓", "LEFT": "←", "RIGHT": "→", "FIRE": "Space"}
+JOYSTICK_ACTION = re.compile(f"NOOP|({'|'.join(JOYSTICK)})+")
 DIGITS = 10
 
 
@@ -12,7 +14,9 @@ class Keyboard:
     def __init__(self, action_names: Sequence[str], is_atari: bool) -> None:
         # Each action has some chords, and a chord is the keys that are held together.
         self._chords: list[list[tuple[str, ...]]]
-        if is_atari:
+        if is_atari and all(
+            map(JOYSTICK_ACTION.fullmatch, action_names)
+        ):  # a wrapper may change them
             self._chords = [
                 [tuple(key for word, key in JOYSTICK.items() if word in name)]
                 for name in action_names

@@ -94,12 +94,12 @@ function showTrace({ trace }) {
   pen.stroke();
 }
 
-function showInput({ input: { frames, text } }) {
+function showInput({ input: { frames, text, stacked } }) {
   frames.forEach((frame, at) => {
     const image = $("frames").children[at] ?? $("frames").appendChild(element("img"));
     Object.assign(image, { src: frame, alt: `Input frame ${at + 1}` });
   });
-  $("order").hidden = frames.length < 2;
+  $("order").hidden = !stacked;
   $("numbers").hidden = !text;
   write($("numbers"), text);
 }

@@ -78,7 +78,7 @@ class Session:
         if request.step:
             self.paused = True
             self.advance()
-        if request.action is not None and self._is_legal(request.action):
+        if request.action in self._episode.legal:
             self.paused = True
             self.advance(request.action)
 
@@ -114,7 +114,8 @@ class Session:
     def view(self) -> dict[str, Any]:
         """Returns all that the page shows. The Q-values are those of the screen that it shows."""
         episode, spec, follower = self._episode, self._evaluator.spec, self._follower
-        actions = zip(spec.action_names, self._keyboard.labels, self._q_values, strict=True)
+        legal = np.isin(range(spec.num_actions), episode.legal).tolist()
+        actions = zip(spec.action_names, self._keyboard.labels, self._q_values, legal, strict=True)
         return {
             "paused": self.paused,
             "human": self.human,
@@ -128,8 +129,8 @@ class Session:
             "step_seconds": episode.step_seconds / self.speed,
             "input": describe_input(spec, episode.observation),
             "actions": [
-                {"name": name, "keys": keys, "q": _number(value), "legal": self._is_legal(at)}
-                for at, (name, keys, value) in enumerate(actions)
+                {"name": name, "keys": keys, "q": _number(q) if allowed else None, "legal": allowed}
+                for name, keys, q, allowed in actions
             ],
             "greedy": int(self._q_values.argmax()),
             "next": None if episode.ended else self._action(),
@@ -148,10 +149,7 @@ class Session:
             random = self._episode.random_action
             return int(self._q_values.argmax()) if random is None else random
         action = self._keyboard.action(self._held | self._tapped)
-        return action if action is not None and self._is_legal(action) else None
-
-    def _is_legal(self, action: int) -> bool:
-        return action < self._evaluator.spec.num_actions
+        return action if action in self._episode.legal else None
 
     def _look(self) -> Array:
         q_values: Array = self._network.q_values(self._episode.observation[None])[0]
