@@ -103,7 +103,7 @@ class Agent:
         self._update = CompiledUpdate(update, self.device) if compiled else update
         self.fused = None
         if fused and not compiled and not encoder_obstacle(self.online):
-            self.fused = FusedPath(update, self.actor, self.policy if averaged else None)
+            self.fused = FusedPath(update, self.policy if averaged else None)
         self.updates = self.target_syncs = 0
         self.steps = 0
         """The run's step, which the loop sets for the exploration rule."""
@@ -127,10 +127,9 @@ class Agent:
         self,
         observations: Array,
         epsilon: float,
-        make_inputs: Callable[..., ActingInputs] | None = None,
+        make_inputs: Callable[..., ActingInputs] = ActingInputs,
     ) -> Array:
         """Returns an action for each observation, by the exploration rule."""
-        make_inputs = make_inputs or (self.fused.acting_inputs if self.fused else ActingInputs)
         inputs = make_inputs(observations, self.actor, epsilon, self.steps, self._rng)
         path = self.settings.exploration.rule
         with self.seeded_noise():

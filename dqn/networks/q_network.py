@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,9 @@ from dqn.settings import NetworkSettings
 from dqn.support.plugins import blaming
 from dqn.types import Array, EnvSpec, State
 
+if TYPE_CHECKING:
+    from dqn.networks.fused.network import FusedNetwork
+
 ACTION_ROWS = "head.actions."
 """Parameters with this prefix have an equal block of rows for each action."""
 ILLEGAL_Q = -1e20
@@ -26,6 +30,9 @@ ILLEGAL_Q = -1e20
 
 
 class QNetwork(nn.Module):
+    fused: "FusedNetwork | None" = None
+    """If it is set, it computes `features` and `q_values` wherever it can."""
+
     def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
         super().__init__()
         self.spec, self.settings = spec, settings
@@ -84,15 +91,21 @@ class QNetwork(nn.Module):
         if bfloat16:
             with torch.autocast(observations.device.type, torch.bfloat16):
                 features = self.encoder(self.scaler(observations)).float()
+        elif self.fused and self.fused.encodes(observations):
+            features = self.fused.features(observations)
         elif fits_patches(observations, self.encoder, self.scaler):
             features = encode_patches(observations, self.scaler, self.encoder)
         else:
             features = self.encoder(self.scaler(observations))
         return min_max_normalize(features) if self.settings.normalize_features else features
 
-    @torch.no_grad()
     def q_values(self, observations: Array, use: Use = Use.GREEDY) -> Array:
-        values: Tensor = self(torch.from_numpy(observations).to(self.scaler.scale.device), use=use)
+        if self.fused and self.fused.reads(observations) and not self.fused.obstacle():
+            return self.fused.q_values(observations, use)
+        with torch.no_grad():
+            values: Tensor = self(
+                torch.from_numpy(observations).to(self.scaler.scale.device), use=use
+            )
         return values.cpu().numpy()
 
     def greedy_actions(self, observations: Array, use: Use = Use.GREEDY) -> Array:

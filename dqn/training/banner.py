@@ -86,21 +86,23 @@ def speed_row(runner: Runner) -> str:
     why = agent.fused.obstacle() if agent.fused else encoder_obstacle(network)
     if agent.fused and not why:
         return _row("Speed", "the fused path acts, samples and learns")
+    observations = torch.from_numpy(runner.envs.observations)
+    is_fused = network.fused and network.fused.encodes(observations)
     reasons = {
         "the encoder has hooks": has_hooks(network.encoder) or has_hooks(network.scaler),
         "the device is not a CPU": agent.device.type != "cpu",
         "the update is compiled": runner.settings.runner.compile,
         "the encoder runs in bfloat16": agent.settings.precision == "bfloat16",
         "augmentation changes the brightness": agent.settings.augmentation.intensity,
-        "this encoder has none": not fits_patches(
-            torch.from_numpy(runner.envs.observations), network.encoder, network.scaler
+        "this encoder has none": not (
+            is_fused or fits_patches(observations, network.encoder, network.scaler)
         ),
     }
     reason = next((reason for reason, applies in reasons.items() if applies), None)
     if reason:
         return _row("Speed", f"plain PyTorch with no CPU shortcut, as {reason}")
-    why = why or "runner.fused is off"
-    return _row("Speed", f"plain PyTorch with the CPU shortcut for convolutions, as {why}")
+    encoder = "the fused encoder" if is_fused else "the CPU shortcut for convolutions"
+    return _row("Speed", f"plain PyTorch with {encoder}, as {why or 'runner.fused is off'}")
 
 
 def _row(label: str, text: str) -> str:

@@ -32,6 +32,7 @@ SMALL_FRAME_BYTES = 256  # up to this size, compression saves too little to meas
 COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
 BOOKKEEPING_BYTES = 54  # for each transition
 LEARNER_BYTES = 150e6  # what torch allocates once it computes
+NUMBA_BYTES = 110e6
 GPU_LIBRARY_BYTES = 500e6  # cuDNN's and cuBLAS's kernels and working memory
 GPU_WEIGHT_COPIES = 20  # three networks, moments and gradients, and their copies in a graph's check
 GPU_BATCH_COPIES = 3  # a graph's working memory lies beside the plain call's
@@ -113,6 +114,7 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
     network_key = "agent.network.hidden_units or preprocessing.size"
     batch = settings.agent.batch_size * _sample_bytes(settings, spec, network)
     raw_frame = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
+    is_fused = runner.fused and resources.device.type == "cpu" and spec.is_image
     return Footprint(
         gpu={
             REPLAY_KEY: frames_held(settings, spec) * (raw_frame + ROW_BYTES),
@@ -121,7 +123,7 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
         },
         memory={
             "buffer.capacity": held * transition,
-            network_key: 7 * weights + LEARNER_BYTES,
+            network_key: 7 * weights + LEARNER_BYTES + is_fused * NUMBA_BYTES,
             "agent.batch_size": batch,
             "runner.num_envs": runner.num_envs * (ENV_BYTES + observation * 12),
             "runner.workers": resources.workers * WORKER_BYTES,

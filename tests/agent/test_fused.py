@@ -11,11 +11,12 @@ import pytest
 import torch
 from torch import nn
 
-from dqn.agent import Agent
+from dqn.agent import Agent, LossTerm
 from dqn.agent.fused.helper import Helper
 from dqn.agent.optimizer import Optimizer
+from dqn.agent.targets import max_rule
 from dqn.agent.transfer import DeviceBatch, to_device
-from dqn.networks import Use, build_network
+from dqn.networks import QNetwork, Use, build_network
 from dqn.networks.fused.passes import Pass
 from dqn.settings import AgentSettings
 from dqn.support.devices import CPU
@@ -161,10 +162,49 @@ def test_loss_gradients_and_next_weights_equal_the_plain_path_in_float64(case):
         assert_same_state(agent, oracle)
     observations = screens(rng, 5, spec)
     for use in (Use.GREEDY, Use.EXPLORE):
-        with agent.seeded_noise(), mock.patch.object(agent.actor, "q_values", None):
-            q_values = agent.fused.actor.q_values(observations, use)
+        with agent.seeded_noise(), mock.patch.object(QNetwork, "forward", None):
+            q_values = agent.actor.q_values(observations, use)
         with oracle.seeded_noise():
             assert_close(q_values, oracle.actor.q_values(observations, use), 1e-4)
+
+
+class Penalty(LossTerm):
+    """It holds two graphs through the encoder at once, and differentiates a gradient."""
+
+    def forward(self, inputs):
+        ahead = inputs.online.features(inputs.batch.next_states)
+        gap = (ahead - inputs.features).square().sum(1)
+        weight = inputs.online.encoder[0].weight
+        (slope,) = torch.autograd.grad(gap.sum(), weight, create_graph=True)
+        return gap + slope.square().sum()
+
+
+def cautious_rule(batch, next_q, online, target):
+    return max_rule(batch, next_q.minimum(online(batch.next_states)), online, target)
+
+
+TERMS = "the agent has loss terms"
+PARTLY_PLAIN = {
+    "penalty": ({"loss_terms": {"own": {"part": f"{__name__}.Penalty"}}}, TERMS),
+    "rule": ({"target": {"rule": f"{__name__}.cautious_rule"}}, "the target rule is a plug-in"),
+    "iqn": ({"network": {"head": "iqn"}}, "the head has no fused form"),
+}
+
+
+@pytest.mark.parametrize(("case", "reason"), PARTLY_PLAIN.values(), ids=PARTLY_PLAIN)
+def test_other_parts_take_the_plain_path_and_keep_the_fused_encoder(case, reason):
+    agent, plain = make_agent(**case), make_agent(False, **case)
+    agent.keep_gradients = plain.keep_gradients = True
+    assert agent.fused.obstacle() == reason
+    rng = np.random.default_rng(0)
+    for count in (COUNT, COUNT + 2, COUNT):
+        batch = make_batch(rng, count=count)
+        with mock.patch("dqn.networks.q_network.fits_patches", None):  # the route after it
+            loss = agent.update(batch).loss
+        assert_close(loss, plain.update(batch).loss)
+        for name, gradient in plain.gradients.items():
+            assert_close(agent.gradients[name], gradient, 1e-4, name)
+    assert len(agent.online.fused._features._pool) <= 2  # each update uses them again
 
 
 def state_of(agent):

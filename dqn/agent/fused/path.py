@@ -1,51 +1,31 @@
 """Chooses between the fused and the plain path, at each call, by what the agent's parts are."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
-from dqn.agent.exploration import ActingInputs
 from dqn.agent.fused.helper import Helper
 from dqn.agent.transfer import DeviceBatch
 from dqn.agent.update import Stepped, Update
-from dqn.networks import QNetwork, Use
+from dqn.networks import QNetwork
 from dqn.networks.fused.network import FusedNetwork
 from dqn.settings.fields import is_plugin
-from dqn.types import Array
 
 if TYPE_CHECKING:
     from dqn.agent.fused.update import FusedUpdate
 
 
-@dataclass(frozen=True)
-class _FusedInputs(ActingInputs):
-    _fused: FusedNetwork
-
-    @cached_property
-    def q_values(self) -> Array:
-        return self._fused.q_values(self.observations, Use.EXPLORE)
-
-
 class FusedPath:
-    def __init__(self, plain: Update, actor: QNetwork, average: QNetwork | None) -> None:
+    def __init__(self, plain: Update, average: QNetwork | None) -> None:
         """`average` is the network that follows the online one in each update, if there is one."""
         self._plain, self._average = plain, average
-        networks = [plain.online, plain.target, average]
-        watched = {network: FusedNetwork(network) for network in networks if network is not None}
-        self._networks = list(watched.values())
-        self.actor = watched[actor]
-        """It acts by the fused pass even where the update cannot."""
+        self._networks: list[FusedNetwork] = []
+        for network in filter(None, (plain.online, plain.target, average)):
+            network.fused = FusedNetwork(network)  # which serves even where the update is plain
+            self._networks.append(network.fused)
         self.helper = Helper()
         self._update: FusedUpdate | None = None
         self._versions: list[int] = []
-
-    def acting_inputs(self, observations: Array, network: QNetwork, *others: Any) -> ActingInputs:
-        """Takes the arguments of `ActingInputs`."""
-        if network is not self.actor.network:
-            return ActingInputs(observations, network, *others)
-        return _FusedInputs(observations, network, *others, self.actor)  # type: ignore[call-arg]
 
     def obstacle(self) -> str | None:
         """Says why updates take the plain path for now, as words that follow "as"."""
@@ -89,7 +69,7 @@ class FusedPath:
             actions.numpy(),
         )
         return (
-            self.actor.reads(states.numpy())
+            self._networks[0].reads(states.numpy())
             and (states.shape, states.dtype) == (next_states.shape, next_states.dtype)
             and (actions.shape, actions.dtype) == (states.shape[:1], torch.int64)
             and all((t.shape, t.dtype) == (actions.shape, torch.float32) for t in numbers)

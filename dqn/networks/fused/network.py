@@ -1,5 +1,8 @@
 """Runs a network by the fused passes while that is possible, and otherwise by the plain one."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +12,7 @@ from torch import Tensor
 from dqn.networks.fused.structure import encoder_obstacle, obstacle
 from dqn.networks.layers import Use
 from dqn.networks.q_network import QNetwork
+from dqn.support.devices import allows_shortcuts
 from dqn.support.torch_private import Wiring, is_transforming
 from dqn.types import Array
 
@@ -28,6 +32,7 @@ class FusedNetwork:
         self._obstacles: tuple[str | None, str | None] = (None, None)
         self._pass: Pass | None = None
         self._features: FusedFeatures | None = None
+        self._buffers_in_use = threading.Lock()
 
     def obstacle(self) -> str | None:
         """Says why some of the network must take the plain path for now, if it must."""
@@ -41,29 +46,30 @@ class FusedNetwork:
         fits = observations.shape[1:] == self.network.spec.observation_shape
         return fits and observations.dtype == np.uint8 and len(observations) > 0
 
-    def q_values(self, observations: Array, use: Use = Use.GREEDY) -> Array:
-        """Equals `network.q_values`, with the same random draws."""
-        if not self.reads(observations) or self.obstacle():
-            return self.network.q_values(observations, use)
-        if self._pass is None or self._pass.capacity < len(observations):
-            from dqn.networks.fused.passes import Pass
-
-            self._pass = Pass(self.network, len(observations))
-        self._pass.draw_noise(len(observations), use)
-        return self._pass.forward(np.ascontiguousarray(observations)).q_values.copy()
-
-    def features(self, observations: Tensor) -> Tensor | None:
-        """The encoder's output, as a step of autograd, or None to ask for the plain path."""
+    def encodes(self, observations: Tensor) -> bool:
+        """Whether `features` may be called with these."""
+        if not allows_shortcuts() or is_transforming() or self.encoder_obstacle():
+            return False
         is_pixels = observations.dtype == torch.uint8 and observations.is_cpu
-        if not is_pixels or is_transforming() or self.encoder_obstacle():
-            return None
-        if not self.reads(observations.numpy()):
-            return None
-        if self._features is None:
-            from dqn.networks.fused.features import FusedFeatures
+        return is_pixels and self.reads(observations.numpy())
 
-            self._features = FusedFeatures(self.network)
-        return self._features(observations)
+    def q_values(self, observations: Array, use: Use) -> Array:
+        """The plain Q-values, with the same random draws. Ask `reads` and `obstacle` first."""
+        from dqn.networks.fused.passes import Pass
+
+        with self._buffers_in_use:
+            if self._pass is None or self._pass.capacity < len(observations):
+                self._pass = Pass(self.network, len(observations))
+            self._pass.draw_noise(len(observations), use)
+            return self._pass.forward(np.ascontiguousarray(observations)).q_values.copy()
+
+    def features(self, observations: Tensor) -> Tensor:
+        """The encoder's output, as one step of autograd."""
+        from dqn.networks.fused.features import FusedFeatures
+
+        with self._buffers_in_use:
+            self._features = self._features or FusedFeatures(self.network)
+            return self._features(observations)
 
     def _look(self) -> tuple[str | None, str | None]:
         if self._wiring is None or self._wiring.has_changed():
@@ -75,3 +81,13 @@ class FusedNetwork:
     def __reduce__(self) -> tuple[type, tuple[QNetwork]]:
         """A copy of a pass would no longer share memory with the copy of its network."""
         return FusedNetwork, (self.network,)
+
+
+@contextmanager
+def fusing(network: QNetwork) -> Iterator[None]:
+    before = network.fused
+    network.fused = before or FusedNetwork(network)
+    try:
+        yield
+    finally:
+        network.fused = before
