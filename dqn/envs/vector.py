@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from multiprocessing.connection import wait
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dqn.envs.group import IDLE, OUTCOME, GameFactory, Group, Play, Played
 from dqn.envs.worker import WorkerGroup
 from dqn.errors import EnvError
+from dqn.support.watchdog import waiting_for
 from dqn.types import Array, EnvSpec, PackedFrames, State, VectorStep
 
 
@@ -67,6 +69,19 @@ class VectorEnv:
     def step(self, actions: Array) -> VectorStep:
         self.send(actions)
         return self.receive()
+
+    @staticmethod
+    def first_to_answer(stepping: Sequence["VectorEnv"]) -> int:
+        """Waits until one of them can `receive` without waiting, and returns its index."""
+        silent = [
+            {group.fileno() for group in envs._groups if isinstance(group, WorkerGroup)}
+            for envs in stepping
+        ]
+        with waiting_for("The env"):
+            while all(silent):
+                answered = wait([descriptor for own in silent for descriptor in own])
+                silent = [own.difference(answered) for own in silent]
+        return silent.index(set())
 
     def state_dict(self) -> State:
         self._send("state_dict", dict.fromkeys(range(self.num_envs), ()))

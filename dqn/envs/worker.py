@@ -53,6 +53,10 @@ class WorkerGroup:
         except OSError:
             self.receive()  # raises the error that the worker left, or says how it died
 
+    def fileno(self) -> int:
+        """It can be read once the answer has begun, or the worker has died."""
+        return self._connection.fileno()
+
     def receive(self) -> Any:
         try:
             with waiting_for("The env"):

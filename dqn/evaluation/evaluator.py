@@ -1,25 +1,26 @@
 """Plays whole episodes with a fixed policy."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from statistics import fmean
 
-import numpy as np
-
 from dqn.envs import VectorEnv, make_game
 from dqn.envs.trial import room_for
-from dqn.errors import EnvError
+from dqn.evaluation.team import Team
 from dqn.networks import QNetwork
+from dqn.networks.fused.network import fusing
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import EnvSettings, Preprocessing, Workers
 from dqn.support.devices import torch_threads
 from dqn.support.hardware import usable_cores
 from dqn.types import EnvSpec, Episode, VectorStep
 
-# This is fixed, so that the network sees the same batches with any number of cores or workers.
+# These are fixed, so that the network sees the same batches with any number of cores or workers.
 EPISODES_AT_ONCE = 32
-MAX_ABANDONED_EPISODES = 10
+ATARI_TEAMS = 2  # one emulates while the network chooses for the other
+MANY_EPISODES = 8  # from here on, a spare worker gains more than its start costs
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Evaluator:
     epsilon: float = 0.001
     fire_on_life_start: bool = False
     workers: Workers = "auto"
+    fused: bool = True  # whether a network on a CPU plays by the fused pass, where that covers it
 
     @property
     def protocol(self) -> Preprocessing:
@@ -53,61 +55,65 @@ class Evaluator:
         """Plays the episodes. If `actions` has the key i, episode i logs its actions there."""
         played: list[Episode] = []
         at_once = 1 if episodes and self._room < 2 else EPISODES_AT_ONCE
-        with torch_threads(1):  # leaves the cores to the emulators
+        # One thread leaves the cores to the emulators.
+        with torch_threads(1), fusing(network) if self.fused else nullcontext():
             for first in range(0, episodes, at_once):
-                indices = range(first, min(episodes, first + at_once))
-                seeds = [game_seed(seed, index) for index in indices]
-                logs = {i - first: log for i, log in (actions or {}).items() if i in indices}
-                played += self._play_together(network, seeds, on_step, logs)
+                numbers, finished = (
+                    range(first, min(episodes, first + at_once)),
+                    dict[int, Episode](),
+                )
+                for teams in self._schedule(numbers):
+                    finished |= self._play_together(network, teams, seed, on_step, actions or {})
+                played += [finished[number]._replace(env=number - first) for number in numbers]
         return played
+
+    def _schedule(self, numbers: range) -> list[dict[range, int]]:
+        """Lists the teams that play at the same time, each with its number of workers."""
+        count = min(len(numbers), ATARI_TEAMS if self.env.is_atari else 1)
+        teams, workers = (
+            [numbers[at::count] for at in range(count)],
+            self._worker_count(len(numbers)),
+        )
+        if workers < count:
+            return [{team: workers} for team in teams]
+        return [{team: len(range(at, workers, count)) for at, team in enumerate(teams)}]
 
     def _play_together(
         self,
         network: QNetwork,
-        seeds: list[int],
+        workers: Mapping[range, int],
+        seed: int,
         on_step: Callable[[VectorStep], None],
         logs: Mapping[int, list[int]],
-    ) -> list[Episode]:
-        rngs = [np.random.default_rng(derive_seed(seed, Stream.EXPLORATION)) for seed in seeds]
-        finished: dict[int, Episode] = {}
-        abandoned = np.zeros(len(seeds), int)
-        greedy = np.zeros(len(seeds), np.int64)
-        make = partial(make_game, self.env, self.protocol)
-        with VectorEnv(make, self.spec, seeds, self._worker_count(len(seeds))) as envs:
-            envs.reset()
-            seen = None
-            while playing := [index for index in range(len(seeds)) if index not in finished]:
-                observations = envs.observations
-                # A stuck episode repeats one screen for thousands of steps, so reuse its action.
-                changed = [i for i in playing if seen is None or (observations[i] != seen[i]).any()]
-                if changed:
-                    greedy[changed] = network.greedy_actions(observations[changed])
-                seen, actions = observations, greedy.copy()
-                for index in playing:
-                    if rngs[index].random() < self.epsilon:
-                        legal = np.flatnonzero(self.spec.legal_actions(observations[index, None]))
-                        actions[index] = legal[rngs[index].integers(len(legal))]
-                    if index in logs:
-                        logs[index].append(int(actions[index]))
-                envs.send(actions, playing)
-                step = envs.receive()
-                finished |= {episode.env: episode for episode in step.episodes}
-                abandoned += step.bad_observation
-                if abandoned.max() >= MAX_ABANDONED_EPISODES:
-                    raise EnvError(
-                        f"Evaluation abandoned an episode {MAX_ABANDONED_EPISODES} times, because "
-                        f"{self.env.id} gave non-finite observations. Mend the env."
-                    )
-                on_step(step)
-        return [finished[index] for index in range(len(seeds))]
+    ) -> dict[int, Episode]:
+        """Serves whichever team has answered, so that no team waits for a slower one."""
+        make, teams = partial(make_game, self.env, self.protocol), []
+        with ExitStack() as cleanup:
+            for numbers, count in workers.items():
+                seeds = {number: game_seed(seed, number) for number in numbers}
+                envs = cleanup.enter_context(VectorEnv(make, self.spec, [*seeds.values()], count))
+                teams.append(Team(envs, seeds, self.epsilon, logs, self.env.id))
+            for team in teams:
+                team.envs.reset()
+                team.act(network)
+            stepping = teams.copy()
+            while stepping:
+                team = stepping.pop(VectorEnv.first_to_answer([team.envs for team in stepping]))
+                on_step(team.receive())
+                if team.playing:
+                    team.act(network)
+                    stepping.append(team)
+        return {number: episode for team in teams for number, episode in team.finished.items()}
 
     def _worker_count(self, episodes: int) -> int:
         if not self._room:
             return 1
         if self.workers != "auto":
             return self.workers
-        count = min(episodes, usable_cores())
-        return count if count > 1 and self.env.is_atari else 0
+        if min(episodes, cores := usable_cores()) == 1 or not self.env.is_atari:
+            return 0
+        # A spare worker for each team takes the core of one whose episodes ended early.
+        return min(episodes, cores + ATARI_TEAMS * (episodes >= MANY_EPISODES))
 
 
 def game_seed(seed: int, game: int) -> int:

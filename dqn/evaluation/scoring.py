@@ -1,7 +1,7 @@
 """Scores one stored policy under one protocol, and keeps the result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Scoring:
         workers: Workers,
         on_step: Callable[[VectorStep], None] = lambda step: None,
         actions: Mapping[int, list[int]] | None = None,
+        fused: bool = True,
     ) -> tuple[list[Episode], dict[str, Any]]:
         """Returns the episodes, and the content of the result's file."""
         faults = 0
@@ -62,7 +63,7 @@ class Scoring:
             faults += int(step.bad_reward.sum() + step.bad_observation.sum())
             on_step(step)
 
-        evaluator, protocol = self.evaluator(workers), self.protocol
+        evaluator, protocol = replace(self.evaluator(workers), fused=fused), self.protocol
         episodes = evaluator.play(network, self.episodes, self.seed, count_faults, actions)
         scores, mean = [episode.score for episode in episodes], mean_score(episodes)
         return episodes, {

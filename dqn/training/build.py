@@ -173,7 +173,12 @@ def build_runner(
     # Beside a GPU, the trainer's core is the scarce one.
     envs.packs = bool(envs.workers and settings.buffer.compress and resources.device.type != "cpu")
     evaluator = Evaluator(
-        settings.env, settings.preprocessing, spec, runner.eval_epsilon, workers=runner.workers
+        settings.env,
+        settings.preprocessing,
+        spec,
+        runner.eval_epsilon,
+        workers=runner.workers,
+        fused=agent.fused is not None,
     )
 
     custom = custom_collectors(metrics)

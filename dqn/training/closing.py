@@ -53,7 +53,8 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
         episodes,
         QUOTABLE.seed,
     )
-    _, result = scoring.play(runner.agent.policy, runner.evaluator.workers, between_steps)
+    workers, fused = runner.evaluator.workers, runner.evaluator.fused
+    _, result = scoring.play(runner.agent.policy, workers, between_steps, fused=fused)
     keep(scoring.kept_in(folder.path), result)
     if faults := result["non_finite_values"]:
         logger.warning("In the closing evaluation, the env gave %d non-finite values.", faults)

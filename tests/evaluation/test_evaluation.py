@@ -1,17 +1,21 @@
 import json
 import shutil
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
-from dqn.envs import describe_env
+from dqn.envs import VectorEnv, describe_env, make_game
 from dqn.envs.human_scores import human_normalized
 from dqn.errors import DqnError
 from dqn.evaluation.command import evaluate, mean_interval
-from dqn.evaluation.evaluator import Evaluator
-from dqn.networks import build_network
+from dqn.evaluation.evaluator import Evaluator, game_seed
+from dqn.networks import QNetwork, build_network
 from dqn.runs.policy import Policy
+from dqn.schedules import Stream, derive_seed
 from dqn.settings import EnvSettings, EvaluateSettings, NetworkSettings, Preprocessing
 
 from running import CARTPOLE, episodes, run, summary, toy
@@ -66,10 +70,29 @@ def test_episodes_are_fixed_before_they_start():
     assert score(episodes=2, epsilon=0.5, seed=1)["lengths"] != results[0]["lengths"][:2]
 
 
+def test_teams_play_the_episodes_that_each_would_play_alone():
+    policy = write_policy("breakout", max_episode_frames=240)
+    network, actions = policy.build(), {2: [], 1: []}
+    evaluator = Evaluator(policy.env, policy.preprocessing, policy.spec, 0.3, workers=0)
+    with mock.patch.object(QNetwork, "forward", None):  # the fused pass alone
+        played = evaluator.play(network, 3, seed=4, actions=actions)
+    assert network.fused is None
+    for number, log in actions.items():
+        seed = game_seed(4, number)
+        rng = np.random.default_rng(derive_seed(seed, Stream.EXPLORATION))
+        with VectorEnv(
+            partial(make_game, policy.env, policy.preprocessing), policy.spec, [seed]
+        ) as env:
+            env.reset()
+            for action in log:
+                best = network.greedy_actions(env.observations)[0]
+                assert action == (rng.integers(4) if rng.random() < 0.3 else best)
+                ended = env.step(np.array([action])).episodes
+        assert [episode._replace(env=number) for episode in ended] == [played[number]]
+
+
 def test_scores_equal_a_plain_gymnasium_loop():
     import gymnasium
-
-    from dqn.schedules import Stream, derive_seed
 
     run(*CARTPOLE, "run_dir=run")
     policy, expected = Policy.load(Path("run/policy.safetensors")), []

@@ -1,0 +1,65 @@
+"""Some episodes of an evaluation that step together, and which the network sees as one batch."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dqn.envs import VectorEnv
+from dqn.errors import EnvError
+from dqn.networks import QNetwork
+from dqn.schedules import Stream, derive_seed
+from dqn.types import Array, Episode, VectorStep
+
+MAX_ABANDONED_EPISODES = 10
+
+
+class Team:
+    def __init__(
+        self,
+        envs: VectorEnv,
+        seeds: Mapping[int, int],
+        epsilon: float,
+        logs: Mapping[int, list[int]],
+        name: str,
+    ) -> None:
+        """`seeds` and `logs` are by the episodes' numbers. `name` is the env's."""
+        self.envs = envs
+        self.finished: dict[int, Episode] = {}
+        self.playing = list(range(len(seeds)))
+        self._numbers, self._epsilon, self._name = list(seeds), epsilon, name
+        self._logs = [logs.get(number) for number in seeds]
+        self._rngs = [
+            np.random.default_rng(derive_seed(seed, Stream.EXPLORATION)) for seed in seeds.values()
+        ]
+        self._abandoned = np.zeros(len(seeds), int)
+        self._greedy = np.zeros(len(seeds), np.int64)
+        self._seen: Array | None = None
+
+    def act(self, network: QNetwork) -> None:
+        """Chooses the actions, and starts the step."""
+        observations, seen = self.envs.observations, self._seen
+        # A stuck episode repeats one screen for thousands of steps, so reuse its action.
+        changed = [i for i in self.playing if seen is None or (observations[i] != seen[i]).any()]
+        if changed:
+            self._greedy[changed] = network.greedy_actions(observations[changed])
+        self._seen, actions = observations, self._greedy.copy()
+        for index in self.playing:
+            if self._rngs[index].random() < self._epsilon:
+                legal = np.flatnonzero(self.envs.spec.legal_actions(observations[index, None]))
+                actions[index] = legal[self._rngs[index].integers(len(legal))]
+            if (log := self._logs[index]) is not None:
+                log.append(int(actions[index]))
+        self.envs.send(actions, self.playing)
+
+    def receive(self) -> VectorStep:
+        step = self.envs.receive()
+        for episode in step.episodes:
+            self.playing.remove(episode.env)
+            self.finished[self._numbers[episode.env]] = episode
+        self._abandoned += step.bad_observation
+        if self._abandoned.max() >= MAX_ABANDONED_EPISODES:
+            raise EnvError(
+                f"Evaluation abandoned an episode {MAX_ABANDONED_EPISODES} times, because "
+                f"{self._name} gave non-finite observations. Mend the env."
+            )
+        return step
