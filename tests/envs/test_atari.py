@@ -1,3 +1,4 @@
+import itertools
 from functools import partial
 
 import ale_py
@@ -10,6 +11,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from dqn.config.load import load_settings
 from dqn.envs import VectorEnv, describe_env, make_game
 from dqn.envs.atari import AtariGame
+from dqn.envs.make import once_for_each_atari_game
 from dqn.envs.player import Player
 from dqn.errors import EnvError
 from dqn.settings import Crop, EnvSettings, Preprocessing
@@ -169,6 +171,15 @@ def test_workers_change_nothing_and_old_observations_stay():
         np.testing.assert_array_equal(kept, copies)
         histories.append(copies)
     np.testing.assert_array_equal(*histories)
+
+
+def test_only_a_bare_game_with_equal_settings_is_probed_once():
+    calls = itertools.count()
+    probe = once_for_each_atari_game(lambda *_: next(calls))
+    envs = [{"id": "pong"}, {"id": "pong", "mode": 1}, {"id": "boxing"}, {"id": "CartPole-v1"}]
+    asked = [(env, Crop()) for env in envs] + [(envs[0], Crop(top=1))]
+    answers = [probe(EnvSettings(**env), Preprocessing(crop=crop)) for env, crop in asked * 2]
+    assert answers == [0, 1, 2, 3, 4, 0, 1, 2, 5, 4]
 
 
 def test_there_are_104_games():
