@@ -61,6 +61,7 @@ nav:
       - keys.md
       - agents.md
       - preprocessing.md
+      - envs.md
       - replay.md
       - rewards.md
       - resuming.md

@@ -37,8 +37,14 @@ class Game:
         if metadata["game"] not in roms.get_all_rom_ids():
             raise SystemExit(f"This plays Atari games, and the policy is for {metadata['game']}.")
         self.rules = rules = json.loads(metadata["preprocessing"])
+        env = json.loads(metadata.get("env", "{}"))
+        if env.get("wrappers") or env.get("observation") == "ram":
+            raise SystemExit("This plays from the bare screen, and not with wrappers or from RAM.")
+        rules["frame_stack"] = env.get("stack") or rules["frame_stack"]
         self.env = AtariEnv(
             metadata["game"],
+            mode=env.get("mode"),
+            difficulty=env.get("difficulty"),
             obs_type="grayscale" if rules["grayscale"] else "rgb",
             frameskip=1,
             repeat_action_probability=rules["sticky_probability"],

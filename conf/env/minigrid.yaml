@@ -12,6 +12,8 @@ agent:
   network:
     grid_channels: [16]
     c51: {low: 0, high: 1}
-  gamma: 0.95
+  target:
+    period_steps: 250
+  gamma: 0.9
   batch_size: 64
   steps_per_update: 8

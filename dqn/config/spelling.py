@@ -17,6 +17,7 @@ PATH_KEYS = ("resume", "run_dir", "warm_start", "checkpoint", "output", "runs", 
 TEXT_KEYS = (*PATH_KEYS, "name", "env.id", "baselines_url", "evaluation", "font")
 # What parts each list of names. The name of a variant has commas too, but with a space after them.
 NAME_LISTS = {"games": ",", "plot": ",", "style": ",", "variants": ",(?! )", "names": ",(?! )"}
+PRESETS = r"(cartpole|acrobot)(v1)?|mountaincar(v0)?|lunarlander(v3)?|minatar|minigrid"
 LARGE_COUNTS = ("_steps", "_step", "_updates", "capacity", "episode_frames")
 
 
@@ -95,8 +96,8 @@ def _env_options(name: str, sweeping: bool) -> tuple[str, ...]:
         if not sweeping:
             raise ConfigError(f"env={name} is a suite of {len(suite)} games. To sweep, add -m.")
         return suite
-    if re.fullmatch(r"cartpole(v1)?", squash(name)):
-        return ("cartpole",)
+    if re.fullmatch(PRESETS, squash(name)):
+        return (re.sub(r"v\d$", "", squash(name)),)
     return (find_game(name) or name,)
 
 

@@ -41,11 +41,11 @@ def load_layers(name: str, layers: Layers, states: list[Any]) -> None:
 
 
 def checksums(layers: Layers, generators_only: bool = False) -> dict[str, int]:
-    """By attribute. A layer with a `state_dict` answers for itself and for all inside it."""
+    """By attribute. A layer with a `state_dict` answers for itself."""
     sums = {}
     for layer in layers:
         if hasattr(layer, "state_dict"):
-            break
+            continue
         for name, value in _attributes(layer):
             if isinstance(value, GENERATORS) or not generators_only:
                 total = 0

@@ -6,7 +6,9 @@ import warnings
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import parse_env_id
+from gymnasium.spaces import Box
 
 from dqn.envs.contract import check_returns, describe, one_number
 from dqn.errors import ConfigError, DqnError, explain
@@ -55,7 +57,8 @@ def _from_id(env: EnvSettings) -> Env:
     """The packages that have an extra register their envs only when asked."""
     if env.id.startswith("LunarLander"):
         require_extra("box2d", env.id)
-    if env.id.startswith(("MiniGrid-", "BabyAI-")) and env.id not in gymnasium.registry:
+    is_minigrid = env.id.startswith(("MiniGrid-", "BabyAI-"))
+    if is_minigrid and env.id not in gymnasium.registry:
         require_extra("minigrid", env.id)
         importlib.import_module("minigrid")
     is_minatar = ":" not in env.id and parse_env_id(env.id)[0] == "MinAtar"
@@ -66,7 +69,19 @@ def _from_id(env: EnvSettings) -> Env:
         # Box2D's import warns of SWIG's types, and MinAtar's v0 is no outdated v1.
         warnings.filterwarnings("ignore", "builtin type .wig|.*MinAtar.* out of date")
         made = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
+    if is_minigrid:
+        _narrow_symbols(made.observation_space)
     return _MinAtarState(made) if is_minatar else made
+
+
+def _narrow_symbols(space: Any) -> None:
+    """MiniGrid declares 256 symbols and uses 11, which take a third of the planes."""
+    constants = importlib.import_module("minigrid.core.constants")
+    if isinstance(space, gymnasium.spaces.Dict) and isinstance(
+        image := space.spaces.get("image"), Box
+    ):
+        largest = max(*constants.OBJECT_TO_IDX.values(), *constants.COLOR_TO_IDX.values())
+        space["image"] = Box(0, largest, image.shape, np.uint8)
 
 
 class _MinAtarState(Wrapper):
