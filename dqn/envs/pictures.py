@@ -30,7 +30,7 @@ def draw_planes(part: Part, planes: Array) -> Array:
     if part.is_picture:
         shown = strength if len(planes) == 3 else strength[[-1] * 3]
         return np.ascontiguousarray((255 * shown.transpose(1, 2, 0)).round(), np.uint8)
-    topmost = len(planes) - strength[::-1].argmax(0)
+    topmost = strength.argmax(0) + 1
     return np.asarray(_colours(topmost) * strength.max(0)[:, :, None], np.uint8)
 
 

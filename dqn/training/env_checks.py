@@ -27,12 +27,15 @@ def describe_inputs(settings: Settings, spec: EnvSpec) -> str:
 
 
 def refuse_unused_encoder(settings: Settings, spec: EnvSpec) -> None:
-    """An agent file's encoder gives way to one that fits the env. One that was typed never does."""
+    """An agent file's encoder gives way to one that fits the env. One that was typed is refused.
+
+    Release 0.1.0 let any encoder pass on vectors, so there the key is only reported as idle.
+    """
     network, key = settings.agent.network, "agent.network.encoder"
     used = sorted({encoder_name(part, network) for part in spec.seen_parts})
     if network.encoder in used or is_plugin(network.encoder) or settings.env.observation == LEGACY:
         return
-    if key in settings.given_keys:
+    if key in settings.given_keys and "grid" in (network.encoder, *used):
         as_image = ", or take the grid as an image with env.observation=image" * ("grid" in used)
         raise ConfigError(
             f"{key}={network.encoder} does not fit {settings.env.id}, which gives "
