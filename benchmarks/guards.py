@@ -12,6 +12,7 @@ import time
 from collections import Counter
 
 from dqn.agent import update
+from dqn.agent.fused.update import Gradients
 from dqn.agent.guards import Guards
 from dqn.agent.learner import Learner
 from dqn.replay import ReplayBuffer
@@ -42,6 +43,7 @@ def main():
     time_calls(ReplayBuffer, "update_priorities")  # inside `review`, and no guard
     time_calls(update, "check_finite")
     time_calls(update, "gradient_norm")
+    time_calls(Gradients, "norm")  # on the fused path
     shares = []
     for agent, steps in (("dqn", 3000), ("fast", 15_000)):
         overrides = ("env=breakout", f"agent={agent}", "runner.warmup_steps=2000", *sys.argv[1:])
@@ -50,7 +52,7 @@ def main():
             advance(runner, steps)
         guarding = spent["check_envs"] + spent["check_finite"] + spent["review"]
         shares.append((guarding - spent["update_priorities"]) / spent["step"])
-        norm = spent["gradient_norm"] / spent["step"]
+        norm = (spent["gradient_norm"] + spent["norm"]) / spent["step"]
         print(f"agent={agent}: guards {shares[-1]:.2%} of the loop, gradient norm {norm:.2%}")
     verdict(max(shares) < TARGET, "guards under 2%")
 

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from dqn.config.load import load_settings
 from dqn.training.build import build_runner
 from dqn.training.checks import canonical, make_plan
@@ -67,6 +69,15 @@ def speeds_in_turns(runners, steps, rounds):
 def memory(field="VmRSS"):
     """Returns the bytes that Linux reports for this process under `field`."""
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+@contextmanager
+def idle_shares():
+    """Yields a list, which afterwards holds the share of the time that each core was idle."""
+    shares, before, began = [], psutil.cpu_times(percpu=True), time.perf_counter()
+    yield shares
+    pairs = zip(before, psutil.cpu_times(percpu=True), strict=True)
+    shares += [(now.idle - then.idle) / (time.perf_counter() - began) for then, now in pairs]
 
 
 def in_new_process(function, *arguments):

@@ -1,10 +1,11 @@
 """Measure the steps a second of `agent=dqn` on Breakout, against Stable-Baselines3 at its best.
 
-python benchmarks/throughput.py
+python benchmarks/throughput.py [--quick]
 
 Both make one update of the Nature network on 32 transitions for each 4 steps, after a short
 warm-up, and each run is a new process. The default schedule begins at epsilon 1, where neither
-needs its network to act, so there is a second comparison at epsilon 0.1.
+needs its network to act, so there is a second comparison at epsilon 0.1. `--quick` makes fewer
+rounds, and tries only the peer's last set-up, which has been its best on 2 cores.
 """
 
 import os
@@ -16,8 +17,8 @@ from statistics import median
 
 from harness import advance, in_new_process, learning, verdict
 
-TARGET = 2.0
-ROUNDS = 5
+TARGET = 3.0
+ROUNDS, QUICK_ROUNDS = 5, 2
 WARMUP, STEPS, TRIAL_STEPS = 1_000, 800, 480
 # Each setup gives the envs, the threads, and whether each env has a process
 PEER_SETUPS = [(1, 2, 0), (4, 2, 0), (8, 2, 0), (16, 2, 0), (4, 1, 1), (4, 2, 1)]
@@ -46,7 +47,9 @@ def ours(epsilon):
 
 
 def main():
-    trials = {setup: peer(setup, 1, TRIAL_STEPS) for setup in PEER_SETUPS}
+    quick = "--quick" in sys.argv
+    setups, rounds = (PEER_SETUPS[-1:], QUICK_ROUNDS) if quick else (PEER_SETUPS, ROUNDS)
+    trials = {setup: peer(setup, 1, TRIAL_STEPS) for setup in setups}
     for (envs, threads, subprocesses), speed in trials.items():
         kind = "SubprocVecEnv" if subprocesses else "DummyVecEnv"
         print(f"Stable-Baselines3, {envs} envs in a {kind}, {threads} threads: {speed:.0f}")
@@ -54,7 +57,7 @@ def main():
     for epsilon in (1, 0.1):
         sides = (partial(in_new_process, ours, epsilon), partial(peer, best, epsilon))
         our_speeds, peer_speeds = zip(
-            *([side() for side in sides] for _ in range(ROUNDS)), strict=True
+            *([side() for side in sides] for _ in range(rounds)), strict=True
         )
         ratios.append(median(our_speeds) / median(peer_speeds))
         print(f"Epsilon {epsilon}: {ratios[-1]:.2f} times")
