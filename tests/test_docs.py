@@ -19,7 +19,9 @@ def python_block(page):
     return re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
 
 
-@pytest.mark.parametrize(("page", "printed"), [("replay.md", r"\d+"), ("python.md", "Finished"), ("envs.md", "prob")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("replay.md", r"\d+"), ("python.md", "Finished"), ("envs.md", "prob")]
+)
 def test_examples_run(page, printed, capsys):
     exec(python_block(page), {})
     assert re.search(printed, capsys.readouterr().out)

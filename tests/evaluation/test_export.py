@@ -54,7 +54,7 @@ def test_a_mismatch_fails_and_keeps_the_earlier_file(monkeypatch):
     make_policy("env=cartpole")
     Path("policy.onnx").write_text("earlier")
     monkeypatch.setattr(
-        export._Greedy, "forward", lambda s, x: (s.network(x) + 0.01, s.network(x).argmax(1))
+        export._Greedy, "forward", lambda s, x: (s.network(*x) + 0.01, s.network(*x).argmax(1))
     )
     assert "does not match PyTorch" in dqn(*EXPORT)
     assert Path("policy.onnx").read_text() == "earlier"
