@@ -80,5 +80,6 @@ nav:
       - api.md
   - Project:
       - performance.md
+      - cpu.md
       - architecture.md
       - contributing.md

@@ -186,7 +186,10 @@ def cautious_rule(batch, next_q, online, target):
 TERMS = "the agent has loss terms"
 PARTLY_PLAIN = {
     "penalty": ({"loss_terms": {"own": {"part": f"{__name__}.Penalty"}}}, TERMS),
-    "rule": ({"target": {"rule": f"{__name__}.cautious_rule"}}, "the target rule is a plug-in"),
+    "rule": (
+        {"target": {"rule": f"{__name__}.cautious_rule"}},
+        "the target rule has no fused form",
+    ),
     "iqn": ({"network": {"head": "iqn"}}, "the head has no fused form"),
 }
 

@@ -9,10 +9,11 @@ from dqn.agent.transfer import DeviceBatch
 from dqn.agent.update import Stepped, Update
 from dqn.networks import QNetwork
 from dqn.networks.fused.network import FusedNetwork
-from dqn.settings.fields import is_plugin
 
 if TYPE_CHECKING:
     from dqn.agent.fused.update import FusedUpdate
+
+RULES = ("max", "double", "munchausen")  # the update knows which passes these ask for
 
 
 class FusedPath:
@@ -39,8 +40,8 @@ class FusedPath:
             return "augmentation changes the brightness"
         if plain.terms.online:
             return "the agent has loss terms"
-        if is_plugin(settings.target.rule):
-            return "the target rule is a plug-in"
+        if settings.target.rule not in RULES:
+            return "the target rule has no fused form"
         if self._versions != (versions := [network.version for network in self._networks]):
             if not {*plain.optimizer.parameters} <= {*plain.online.parameters()}:
                 return "a layer was replaced"
