@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reports import dopamine_json, report, rows, study, text
 
 from dqn.analysis.baselines import dopamine
 from dqn.analysis.baselines.long_csv import read_csv
@@ -16,6 +15,7 @@ from dqn.analysis.curves import CurveMaker
 from dqn.errors import ConfigError, DamagedFileError, DqnError
 
 from made_runs import make_run
+from reports import dopamine_json, report, rows, study, text
 
 
 def publish(**files):
@@ -87,6 +87,13 @@ def test_what_is_unlike_is_flagged_beside_the_figure_and_not_ranked():
     assert r"101.0 $\pm$ 1.0$^\dagger$" in text("scores.tex")
     assert r"\textbf" not in text("scores.tex")
     assert {row["variant"] for row in rows("aggregates.csv")} == {"dqn"}
+
+
+def test_another_mode_of_a_game_is_another_protocol():
+    make_run("a", "pong", 0, 1, steps=250_000, env={"mode": 1})
+    publish(**{"pong.json": dopamine_json()})
+    (flag,) = study(baselines="published").flags
+    assert flag.meaning == "Their training had the game's default variant, and ours mode 1."
 
 
 PLAIN = "agent,game,seed,frames,score\nDrQ,pong,0,200000,-8.5\nDrQ,pong,0,1400000,1234.25\n"

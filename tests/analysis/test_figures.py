@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
-from reports import dopamine_json, report, rows, study, text
 
 from dqn.analysis import figures
 from dqn.analysis.comparison import compare
@@ -25,6 +24,7 @@ from dqn.errors import ConfigError
 from dqn.settings import ReportSettings
 
 from made_runs import make_run
+from reports import dopamine_json, report, rows, study, text
 from running import dqn
 
 LONG_NAME = "a variant whose name is much too long for one line of a column's legend"

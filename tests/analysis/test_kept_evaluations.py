@@ -1,11 +1,11 @@
 """Which evaluations a report uses. A made run's own last one has 2 episodes."""
 
 import pytest
-from reports import report, rows, study, text
 
 from dqn.errors import ConfigError
 
 from made_runs import keep_evaluation, make_run
+from reports import report, rows, study, text
 
 NO_STICKY = {"preprocessing.sticky_probability": 0}
 

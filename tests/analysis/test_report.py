@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reports import dopamine_json, report, rows, study, text
 
 from dqn.analysis import figures
 from dqn.analysis.gallery import Gallery
@@ -21,6 +20,7 @@ from dqn.settings import ReportSettings
 
 from made_runs import make_run
 from policies import make_policy
+from reports import dopamine_json, report, rows, study, text
 from running import CARTPOLE, background, dqn, run, scalars, summary, wait_for
 
 

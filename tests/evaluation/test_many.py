@@ -149,6 +149,16 @@ def test_overrides_reach_the_emulator_and_leave_the_default_result_alone():
     assert len(kept(".")) == 3
 
 
+def test_a_policy_plays_another_variant_of_its_game():
+    make_policy("env=freeway", "agent=fast", "preprocessing.max_episode_frames=40")
+    brief = ["evaluate", "checkpoint=policy.safetensors", "episodes=1", "workers=0"]
+    assert dqn(*brief, "env.mode=3", "env.difficulty=1") == 0
+    ((path, result),) = kept(".").items()
+    assert path.parent.name == "difficulty_1-mode_3"
+    assert (result["env"]["mode"], result["env"]["difficulty"]) == (3, 1)
+    assert "env.mode=99" in dqn(*brief, "env.mode=99")  # which only the emulator can refuse
+
+
 def test_an_override_that_changes_nothing_is_reported(sweep, capsys):
     assert (
         evaluate_all("preprocessing.sticky_probability=0", "preprocessing.clip_rewards=false") == 0

@@ -19,7 +19,7 @@ def make_run(
     folder = RunFolder(Path("runs", name))
     folder.path.mkdir(parents=True)
     own = {
-        "env": {"id": game},
+        "env": {"id": game} | more.pop("env", {}),
         "seed": seed,
         "runner": more.pop("runner", {"total_steps": steps, "num_envs": 1}),
     }
