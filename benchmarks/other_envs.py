@@ -39,7 +39,11 @@ TASKS = {
     "lunarlander": Task(
         "env=lunarlander agent=dueling agent.n_step=3 runner.stop_at_score=240", 200, 10
     ),
-    "minigrid": Task("env=minigrid agent=per agent.n_step=3 runner.eval_episodes=30 runner.stop_at_score=0.95", 0.9, 10),
+    "minigrid": Task(
+        "env=minigrid agent=per agent.n_step=3 runner.eval_episodes=30 runner.stop_at_score=0.95",
+        0.9,
+        10,
+    ),
     "minatar": Task("env=minatar agent.n_step=3 runner.stop_at_score=13", 10, 10),
 }
 

@@ -14,7 +14,6 @@ from contextlib import ExitStack
 from unittest import mock
 
 import psutil
-import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dqn.agent import Agent
@@ -25,7 +24,6 @@ from dqn.agent.learner import Learner
 from dqn.envs import VectorEnv
 from dqn.networks.fused.passes import Pass
 from dqn.replay import ReplayBuffer
-from dqn.support.torch_private import has_onednn_product
 from dqn.training.loop import Runner
 
 from harness import advance, idle_shares, learning

@@ -49,7 +49,9 @@ def compare(release, game):
         print(f"{game}: {new:,.0f} against {old:,.0f} steps a second, {ratio:.2f} times")
         for name, ask in sides.items():
             spent, peak = (ask("cpu") - began[name]) / (STEPS * ROUNDS), ask("memory")
-            print(f"  {name}: the trainer takes {1e3 * spent:.2f} CPU ms a step, {peak / 1e6:.0f} MB")
+            print(
+                f"  {name}: the trainer takes {1e3 * spent:.2f} CPU ms a step, {peak / 1e6:.0f} MB"
+            )
         for name, ask in sides.items() if game == "pong" else ():
             with idle_shares() as idle:
                 speed = ask("evaluate 30")
