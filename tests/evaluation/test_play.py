@@ -115,7 +115,7 @@ def test_the_view_has_the_emulators_screen_the_agents_input_and_its_q_values():
     pooled = np.maximum(game.footage[1:], game.footage[:-1])
     assert np.array_equal([pixels(screen) for screen in view["screens"]], pooled)
     assert view["step_seconds"] == pytest.approx(4 / 60)
-    observation = np.array([pixels(one)[..., 0] for one in view["input"]["frames"]])
+    observation = np.array([pixels(one)[..., 0] for one in view["input"]["pictures"][0]["frames"]])
     assert np.array_equal(observation[-1], frame[0])
     expected = policy.build().q_values(observation[None])[0]
     assert q_values(view) == pytest.approx(expected, rel=1e-4)
@@ -166,8 +166,9 @@ def test_neither_the_agent_nor_the_user_takes_an_illegal_action():
         first = page.until()
         assert [action["legal"] for action in first["actions"]] == [False, True, True]
         assert [q is None for q in q_values(first)] == [True, False, False]
+        assert [action["keys"][0] for action in first["actions"]] == ["1", "2", "3"]  # their names
         page.send(action=0)
-        page.send(human=True, keys=["0"])
+        page.send(human=True, keys=["1"])
         assert page.until(human=True)["step"] == 0
         page.send(human=False, paused=False)
         result = page.until(lambda view: view["results"])["results"][-1]
@@ -179,8 +180,8 @@ def test_each_part_of_an_observation_is_shown():
     make_policy(*shaped(kind="all"))
     with playing() as page:
         view = page.until()
-    sizes = {pixels(frame).shape[:2] for frame in view["input"]["frames"]}
-    assert {(5, 6), (4, 4)} < sizes
+    sizes = {one["name"]: pixels(one["frames"][-1]).shape for one in view["input"]["pictures"]}
+    assert (len(sizes), sizes["grid"], sizes["symbols"]) == (5, (5, 6, 3), (4, 4, 3))
     lines = [line.split() for line in view["input"]["text"].splitlines()]
     assert [line[0] for line in lines] == ["discrete:", "vector:"]
     assert view["screens"]

@@ -22,7 +22,10 @@ class Keyboard:
                 for name in action_names
             ]
             return
-        self._chords = [[(str(at),)] * (at < DIGITS) for at in range(len(action_names))]
+        digits = [str(at) for at in range(DIGITS)]
+        if set(action_names) <= set(digits):  # so that an action named 1 is not on the key 0
+            digits = list(action_names)
+        self._chords = [[(key,) for key in digits[at : at + 1]] for at in range(len(action_names))]
         if len(action_names) in (2, 3):  # as in CartPole and MountainCar, the first goes left
             arrows = "←→" if len(action_names) == 2 else "←↓→"
             for chords, arrow in zip(self._chords, arrows, strict=True):

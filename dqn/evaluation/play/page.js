@@ -94,10 +94,14 @@ function showTrace({ trace }) {
   pen.stroke();
 }
 
-function showInput({ input: { frames, text, stacked } }) {
-  frames.forEach((frame, at) => {
-    const image = $("frames").children[at] ?? $("frames").appendChild(element("img"));
-    Object.assign(image, { src: frame, alt: `Input frame ${at + 1}` });
+function showInput({ input: { pictures, text, stacked } }) {
+  pictures.forEach(({ name, frames }, part) => {
+    const row = $("frames").children[part] ?? $("frames").appendChild(element("div"));
+    if (!row.children.length) row.append(element("small", "", name));
+    frames.forEach((frame, at) => {
+      const image = row.children[at + 1] ?? row.appendChild(element("img"));
+      Object.assign(image, { src: frame, alt: `Input frame ${at + 1}` });
+    });
   });
   $("order").hidden = !stacked;
   $("numbers").hidden = !text;

@@ -22,10 +22,11 @@ def describe_input(spec: EnvSpec, observation: Array) -> dict[str, Any]:
     pictures, lines = [], []
     for part, frames in frames_of(spec, observation):
         if frames.ndim == 4:
-            pictures += [png(draw_planes(part, frame)) for frame in frames[-MOST_FRAMES:]]
+            drawn = [png(draw_planes(part, frame)) for frame in frames[-MOST_FRAMES:]]
+            pictures.append({"name": part.name, "frames": drawn})
             continue
         numbers = [f"{value:.4g}" for value in frames.ravel()[:MOST_NUMBERS].tolist()]
         if (more := frames.size - MOST_NUMBERS) > 0:
             numbers.append(f"and {more:,} more")
         lines.append("  ".join([f"{part.name}:", *numbers] if part.name else numbers))
-    return {"frames": pictures, "text": "\n".join(lines), "stacked": spec.stack > 1}
+    return {"pictures": pictures, "text": "\n".join(lines), "stacked": spec.stack > 1}
