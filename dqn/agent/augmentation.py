@@ -18,7 +18,7 @@ def random_shift(observations: Tensor, pixels: int) -> Tensor:
     """Pads (batch, channels, height, width) by repeating the edges, then crops at random."""
     count, _, height, width = observations.shape
     device = observations.device
-    down, across = torch.randint(-pixels, pixels + 1, (2, count, 1, 1, 1), device=device)
+    down, across = draw_shifts(count, pixels, device)
     rows = (torch.arange(height, device=device)[:, None] + down).clamp(0, height - 1)
     columns = (torch.arange(width, device=device) + across).clamp(0, width - 1)
     indices = (rows * width + columns).flatten(2).expand(-1, observations.shape[1], -1)
@@ -27,5 +27,12 @@ def random_shift(observations: Tensor, pixels: int) -> Tensor:
 
 def random_intensity(observations: Tensor, scale: float) -> Tensor:
     """Multiplies each stack by a random factor near 1. Gives floats on the scale of 0 to 255."""
-    noise = torch.randn(len(observations), 1, 1, 1, device=observations.device)
-    return observations * (1 + scale * noise.clamp(-2, 2))
+    return observations * draw_factors(len(observations), scale, observations.device)
+
+
+def draw_shifts(count: int, pixels: int, device: torch.device) -> Tensor:
+    return torch.randint(-pixels, pixels + 1, (2, count, 1, 1, 1), device=device)
+
+
+def draw_factors(count: int, scale: float, device: torch.device) -> Tensor:
+    return 1 + scale * torch.randn(count, 1, 1, 1, device=device).clamp(-2, 2)

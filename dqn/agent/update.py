@@ -109,6 +109,11 @@ class Update:
             return Stepped((*statistics, scored.errors.detach()), scored.metrics, skip, kept)
 
     def _augment(self, observations: Tensor) -> Tensor:
+        fused = self.online.fused
+        if fused and observations.dtype == torch.uint8 and fused.encodes(observations):
+            from dqn.agent.fused.augmentation import fused_augment
+
+            return fused_augment(observations, self.settings.augmentation)
         return augment(observations, self.settings.augmentation)
 
     @property

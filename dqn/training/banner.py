@@ -93,7 +93,9 @@ def speed_row(runner: Runner) -> str:
         "the device is not a CPU": agent.device.type != "cpu",
         "the update is compiled": runner.settings.runner.compile,
         "the encoder runs in bfloat16": agent.settings.precision == "bfloat16",
-        "augmentation changes the brightness": agent.settings.augmentation.intensity,
+        "augmentation changes the brightness": (
+            agent.settings.augmentation.intensity and not is_fused
+        ),
         "this encoder has none": not (
             is_fused or fits_patches(observations, network.encoder, network.scaler)
         ),

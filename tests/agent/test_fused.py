@@ -12,13 +12,15 @@ import torch
 from torch import nn
 
 from dqn.agent import Agent, LossTerm
+from dqn.agent.augmentation import augment
+from dqn.agent.fused.augmentation import fused_augment
 from dqn.agent.fused.helper import Helper
 from dqn.agent.optimizer import Optimizer
 from dqn.agent.targets import max_rule
 from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.networks import QNetwork, Use, build_network
 from dqn.networks.fused.passes import Pass
-from dqn.settings import AgentSettings
+from dqn.settings import AgentSettings, AugmentationSettings
 from dqn.support.devices import CPU
 from dqn.types import EnvSpec
 
@@ -61,6 +63,8 @@ CASES = {
         "policy_average_updates": 3,
     },
     "shifts": {"network": {"noisy": True}, "augmentation": {"shift_pixels": 2}},
+    "brightness": {"network": FAST, "augmentation": {"shift_pixels": 3, "intensity": 0.1}},
+    "padded brightness": {"network": {"padding": "same"}, "augmentation": {"intensity": 0.1}},
     "rollouts": {"network": {"conv_layer_norm": True, "layer_norm": True}, "bootstraps": False},
     "colour": {"network": FAST, "spec": EnvSpec((3, 46, 46), "uint8", 2, tuple("abc"))},
 }
@@ -190,6 +194,13 @@ PARTLY_PLAIN = {
         {"target": {"rule": f"{__name__}.cautious_rule"}},
         "the target rule has no fused form",
     ),
+    "brightness": (
+        {
+            "loss_terms": {"own": {"part": f"{__name__}.Penalty"}},
+            "augmentation": {"intensity": 0.1},
+        },
+        TERMS,
+    ),
     "iqn": ({"network": {"head": "iqn"}}, "the head has no fused form"),
 }
 
@@ -208,6 +219,16 @@ def test_other_parts_take_the_plain_path_and_keep_the_fused_encoder(case, reason
         for name, gradient in plain.gradients.items():
             assert_close(agent.gradients[name], gradient, 1e-4, name)
     assert len(agent.online.fused._features._pool) <= 2  # each update uses them again
+
+
+@pytest.mark.parametrize("pixels", [1, 4, 9])
+def test_augmentation_is_the_plain_one_to_the_bit_even_for_shifts_beyond_the_edge(pixels):
+    images = torch.randint(256, (40, 2, 5, 7), dtype=torch.uint8)
+    settings, results = AugmentationSettings(shift_pixels=pixels, intensity=0.1), []
+    for function in (augment, fused_augment):
+        torch.manual_seed(0)
+        results.append(function(images, settings))
+    assert torch.equal(*results)
 
 
 def state_of(agent):

@@ -36,8 +36,6 @@ class FusedPath:
                 return reason
         if settings.precision != "float32":
             return f"the encoder runs in {settings.precision}"
-        if settings.augmentation.intensity:
-            return "augmentation changes the brightness"
         if plain.terms.online:
             return "the agent has loss terms"
         if settings.target.rule not in RULES:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn.agent.augmentation import augment
 from dqn.agent.fused.adam import FusedAdam
+from dqn.agent.fused.augmentation import fused_augment
 from dqn.agent.fused.helper import Helper
 from dqn.agent.fused.losses import Targets, head_losses
 from dqn.agent.optimizer import Optimizer
@@ -140,9 +140,9 @@ class FusedUpdate:
             self._helper.defer(partial(run, chosen, observations))
 
         with self._helper.together():
-            states = augment(batch.states, plain.settings.augmentation)
+            states = fused_augment(batch.states, plain.settings.augmentation)
             if self._target:
-                next_states = augment(batch.next_states, plain.settings.augmentation)
+                next_states = fused_augment(batch.next_states, plain.settings.augmentation)
                 start(self._target, next_states, Use.TARGET)
             if self._for_rule and plain.rule is double_rule:
                 start(self._for_rule, next_states, Use.EXPLORE)

@@ -4,6 +4,7 @@ A feature map is its distinct rows of channels, with `places`, which says which 
 The first map's rows are cells of pixels, as wide and high as the first convolution's stride.
 """
 
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +36,15 @@ def _grid(*axes: tuple[int, int]) -> Array:
 class _Distinct:
     """Finds the distinct windows of a batch. `corners` and `words` are offsets in bytes."""
 
-    def __init__(self, capacity: int, corners: Array, words: Array, by_place: bool = False) -> None:
-        spare, random = -len(words) % 4, np.random.PCG64(len(words)).random_raw
-        self._corners, self._words = corners, np.pad(words, (0, spare))
+    def __init__(
+        self, capacity: int, corners: Array, words: Array, planes: int = 1, by_place: bool = False
+    ) -> None:
+        random = np.random.PCG64(len(words)).random_raw
+        self._corners, self._words, self._planes = corners, words, planes
         # Odd multipliers, so that windows that differ in one word never share a hash.
-        self._multipliers = np.pad(random(len(words)) | np.uint64(1), (0, spare))
+        self._multipliers = random(len(words)) | np.uint64(1)
         self._salts = random(len(corners)) * np.uint64(by_place)
         most = capacity * len(corners)
-        self._keys = empty(len(corners), dtype=torch.uint64)
         self._places = empty(capacity, len(corners), dtype=torch.int32)
         self._table = empty(_table_size(most), dtype=torch.int32)
         self._known, self._chosen = empty(most, dtype=torch.uint64), empty(most, dtype=torch.int32)
@@ -50,8 +52,9 @@ class _Distinct:
     def __call__(self, data: Array) -> tuple[Array, Array]:
         """Returns the flat position of each distinct window, and the new map's `places`."""
         places = self._places[: len(data)]
-        hashing = (self._corners, self._words, self._multipliers, self._salts)
-        scratch = (self._keys, self._known, self._table[: _table_size(places.size)])
+        hashing = (self._corners, self._words, self._planes, self._multipliers, self._salts)
+        changes = np.empty(data.shape[1] // self._planes, np.uint8)
+        scratch = (changes, self._known, self._table[: _table_size(places.size)])
         count = kernels.number_windows(data, *hashing, *scratch, self._chosen, places)
         return self._chosen[:count], places
 
@@ -85,7 +88,8 @@ class _Border:
 class _Cells:
     """Cuts observations into cells, and scales the distinct ones."""
 
-    def __init__(self, network: QNetwork, first: Convolution, capacity: int) -> None:
+    def __init__(self, network: QNetwork, first: Convolution, capacity: int, depth: int) -> None:
+        """`depth` is the bytes in a pixel, which is a uint8 or a float32."""
         spec, scaler = network.spec, network.scaler
         side, channels = first.layer.stride[0], spec.observation_shape[0]
         self._border = _Border(capacity, spec.observation_shape, first.padding)
@@ -94,9 +98,11 @@ class _Cells:
         self._corners = _grid((self.size[0], side * width), (self.size[1], side))
         self._offsets = _grid((side, width), (side, 1), (channels, height * width))
         # The last word of a line may overlap the one before it.
-        across = np.minimum(np.arange(0, side, WORD_BYTES), side - WORD_BYTES)
-        words = np.add.outer(_grid((channels, height * width), (side, width)), across).ravel()
-        self._distinct = _Distinct(capacity, self._corners, words, by_place=scaler.normalize)
+        across = np.minimum(np.arange(0, side * depth, WORD_BYTES), side * depth - WORD_BYTES)
+        lines = _grid((channels, height * width), (side, width))
+        corners, words = self._corners * depth, np.add.outer(lines * depth, across).ravel()
+        self._distinct = _Distinct(capacity, corners, words, channels, scaler.normalize)
+        self._scale_cells = kernels.scale_cells if depth == 1 else kernels.scale_float_cells
         self._rows = empty(capacity * len(self._corners), len(self._offsets))
         zeros = np.zeros(channels * height * width, np.float32)
         self._mean = scaler.mean.view(-1).numpy() if scaler.normalize else zeros
@@ -106,9 +112,9 @@ class _Cells:
 
     def forward(self, observations: Array) -> FeatureMap:
         pixels = self._border(observations.reshape(len(observations), -1), 0)
-        chosen, places = self._distinct(pixels)
+        chosen, places = self._distinct(pixels.view(np.uint8))
         rows, scale = self._rows[: len(chosen)], self._scale.item()
-        kernels.scale_cells(
+        self._scale_cells(
             pixels, chosen, self._corners, self._offsets, self._mean, scale, *self._stack, rows
         )
         return FeatureMap(rows, places)
@@ -192,9 +198,9 @@ class Encoder:
 
     def __init__(self, network: QNetwork, capacity: int, gradient_of: GradientOf | None) -> None:
         blocks = convolutions(network.encoder)
-        self._cells = _Cells(network, blocks[0], capacity)
+        self._cells_of = cache(partial(_Cells, network, blocks[0], capacity))
         self._convolutions: list[_Convolution] = []
-        size, cell = self._cells.size, blocks[0].layer.stride[0]
+        size, cell = self._cells_of(1).size, blocks[0].layer.stride[0]
         for parts in blocks:
             last = _Convolution(parts, size, cell, capacity, gradient_of)
             self._convolutions.append(last)
@@ -202,7 +208,7 @@ class Encoder:
         self._flatten = _Gather(capacity, size[0] * size[1] * last.layer.width, bool(gradient_of))
 
     def forward(self, observations: Array) -> Array:
-        maps = self._cells.forward(observations)
+        maps = self._cells_of(observations.itemsize).forward(observations)
         for convolution in self._convolutions:
             maps = convolution.forward(*maps)
         return self._flatten.forward(*maps)

@@ -50,8 +50,10 @@ class FusedNetwork:
         """Whether `features` may be called with these."""
         if not allows_shortcuts() or is_transforming() or self.encoder_obstacle():
             return False
-        is_pixels = observations.dtype == torch.uint8 and observations.is_cpu
-        return is_pixels and self.reads(observations.numpy())
+        fits = observations.shape[1:] == self.network.spec.observation_shape
+        is_pixels = observations.dtype in (torch.uint8, torch.float32)  # as augmentation gives
+        is_plain = observations.is_cpu and not observations.requires_grad
+        return fits and is_pixels and is_plain and len(observations) > 0
 
     def q_values(self, observations: Array, use: Use) -> Array:
         """The plain Q-values, with the same random draws. Ask `reads` and `obstacle` first."""

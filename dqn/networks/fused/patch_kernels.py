@@ -32,8 +32,10 @@ _word_at: Any = intrinsic(_load_word)
 @kernel(
     read("uint8", 2),
     *[read("int64")] * 2,
+    INT,
     *[read("uint64")] * 2,
-    *[write("uint64")] * 2,
+    write("uint8"),
+    write("uint64"),
     *[write("int32")] * 2,
     write("int32", 2),
 )
@@ -41,9 +43,10 @@ def number_windows(
     data: Array,
     corners: Array,
     words: Array,
+    planes: int,
     multipliers: Array,
     salts: Array,
-    keys: Array,
+    changes: Array,
     known: Array,
     table: Array,
     chosen: Array,
@@ -54,51 +57,43 @@ def number_windows(
     Window w has the key salts[w] + sum_k multipliers[k] * (the word at corners[w] + words[k]).
     `places` gets each window's number, and `chosen` each number's first flat position. `table` is
     an open hash table, whose length is a power of two above the number of windows.
+
+    A sample is `planes` equal parts, and `words` are the same few in one part after the other.
+    Most windows equal the previous sample's, which `changes` shows for all parts at once.
     """
-    count, mask = 0, np.uint64(len(table) - 1)
+    count, mask, size = 0, np.uint64(len(table) - 1), len(changes)
     for slot in range(len(table)):
         table[slot] = 0
     for sample in range(len(data)):
-        start = sample * data.shape[1]
-        for window in range(len(keys)):
-            keys[window] = salts[window]
-        # Four words at a time stay in registers. The caller fills `words` up to a multiple of 4.
-        for k in range(0, len(words), 4):
-            a, b, c, d = words[k], words[k + 1], words[k + 2], words[k + 3]
-            for window in range(len(keys)):
-                at = start + corners[window]
-                keys[window] += (
-                    _word_at(data, at + a) * multipliers[np.uint64(k)]
-                    + _word_at(data, at + b) * multipliers[np.uint64(k + 1)]
-                    + _word_at(data, at + c) * multipliers[np.uint64(k + 2)]
-                    + _word_at(data, at + d) * multipliers[np.uint64(k + 3)]
-                )
-        for window in range(len(keys)):
-            key = keys[window]
+        start, earlier = sample * data.shape[1], max(sample - 1, 0)
+        for byte in range(size):
+            changes[byte] = sample == 0
+        for plane in range(planes):
+            now, before = data[sample, plane * size :], data[earlier, plane * size :]
+            for byte in range(size):
+                changes[byte] |= now[byte] ^ before[byte]
+        for window in range(len(corners)):
+            corner, changed = corners[window], np.uint64(0)
+            for k in range(len(words) // planes):
+                changed |= _word_at(changes, corner + words[k])
+            if not changed:
+                places[sample, window] = places[earlier, window]
+                continue
+            key = salts[window]
+            for k in range(len(words)):
+                key += _word_at(data, start + corner + words[k]) * multipliers[k]
             bucket = (key >> np.uint64(32)) & mask
             while table[bucket] and known[np.uint32(table[bucket] - 1)] != key:
                 bucket = (bucket + np.uint64(1)) & mask
             if not table[bucket]:
-                known[count], chosen[count] = key, sample * len(keys) + window
+                known[count], chosen[count] = key, sample * len(corners) + window
                 count += 1
                 table[bucket] = count
             places[sample, window] = table[bucket] - 1
     return count
 
 
-@kernel(
-    read("uint8", 2),
-    read("int32"),
-    read("int64"),
-    read("int64"),
-    read("float32"),
-    FLOAT,
-    INT,
-    INT,
-    FLOAT,
-    write("float32", 2),
-)
-def scale_cells(
+def _scale_cells(
     pixels: Array,
     chosen: Array,
     corners: Array,
@@ -132,6 +127,11 @@ def scale_cells(
                         still += row[first + frame * colours]
                     for frame in range(stack):
                         row[first + frame * colours] -= damping * still
+
+
+_CELL_TYPES = (read("int32"), *[read("int64")] * 2, read("float32"), FLOAT, INT, INT, FLOAT)
+scale_cells = kernel(read("uint8", 2), *_CELL_TYPES, write("float32", 2))(_scale_cells)
+scale_float_cells = kernel(read("float32", 2), *_CELL_TYPES, write("float32", 2))(_scale_cells)
 
 
 @kernel(
