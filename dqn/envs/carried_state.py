@@ -11,7 +11,9 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 import gymnasium
@@ -48,11 +50,16 @@ def checksums(layers: Layers, generators_only: bool = False) -> dict[str, int]:
             continue
         for name, value in _attributes(layer):
             if isinstance(value, GENERATORS) or not generators_only:
-                total = 0
-                for _, chunk in zip(range(MOST_VALUES), _chunks(value, set(), 0), strict=False):
-                    total = zlib.crc32(chunk, total)
-                sums[f"{type(layer).__name__}.{name}"] = total
+                sums[f"{type(layer).__name__}.{name}"] = _checksum(value)
     return sums
+
+
+def _checksum(value: Any) -> int:
+    total = 0
+    with suppress(Exception):  # a proxy may raise when it is looked at, which must not cost a save
+        for chunk in islice(_chunks(value, set(), 0), MOST_VALUES):
+            total = zlib.crc32(chunk, total)
+    return total
 
 
 def _attributes(layer: object) -> Iterator[tuple[str, Any]]:
@@ -103,13 +110,10 @@ def _children(value: Any) -> list[Any]:
         return [item for pair in value.items() for item in pair]
     if isinstance(value, list | tuple | deque | np.ndarray):
         return list(value.flat if isinstance(value, np.ndarray) else value)
-    if type(value).__module__ == "torch" and hasattr(value, "numpy"):
+    module = getattr(type(value), "__module__", None)  # SWIG's types, such as Box2D's, have none
+    if module == "torch" and hasattr(value, "numpy"):
         return [value.detach().cpu().float().numpy()]
     foreign = (gymnasium.Env, gymnasium.Space, type, type(sys))
-    if (
-        isinstance(value, foreign)
-        or inspect.isroutine(value)
-        or type(value).__module__ == "logging"
-    ):
+    if isinstance(value, foreign) or inspect.isroutine(value) or module == "logging":
         return []
     return list(getattr(value, "__dict__", {}).values())

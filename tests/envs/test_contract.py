@@ -2,11 +2,13 @@
 
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from shaped_envs import shaped
 
+from dqn.envs.carried_state import checksums
 from dqn.envs.contract import as_rgb
 from dqn.envs.trial import try_env
 from dqn.errors import ConfigError, EnvError
@@ -87,6 +89,17 @@ def test_state_between_episodes_is_exact_only_if_it_is_handed_over():
     run(*shaped("Handing"), "run_dir=whole")
     assert summary("Handing")["exact"]
     assert_same_run("Handing", "whole")
+
+
+def test_an_attribute_that_cannot_be_read_does_not_fail_a_save():
+    class Sealed(dict):
+        def items(self):
+            raise RuntimeError("the connection is closed")
+
+    def sums(count):
+        return checksums([SimpleNamespace(link=Sealed(), count=count)])
+
+    assert sums(1) == sums(1) != sums(2)
 
 
 def test_an_env_with_one_instance_runs_or_is_refused_at_the_start():

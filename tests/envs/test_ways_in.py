@@ -126,10 +126,9 @@ def test_gymnasiums_env_wins_over_a_cartridge_of_its_name():
 
 @pytest.mark.parametrize(
     "preset",
-    ["minigrid"]
+    ["minigrid", "lunarlander"]
     + [
-        pytest.param(name, marks=pytest.mark.slow)
-        for name in ("acrobot", "mountaincar", "lunarlander", "minatar")
+        pytest.param(name, marks=pytest.mark.slow) for name in ("acrobot", "mountaincar", "minatar")
     ],
 )
 def test_a_preset_trains_and_resumes_exactly(preset, capsys):
