@@ -171,10 +171,10 @@ class Learner:
             return False
         self._guards.check_q_value(largest_q, steps)
         errors = np.abs(td_errors, dtype=np.float64)
-        finite = np.isfinite(errors)
-        if not finite.all():
+        if not math.isfinite(errors.sum()):
             self._guards.record(Link.PRIORITY, steps, evidence())
-        self._sums += (loss, mean_q, errors[finite].sum() / max(1, finite.sum()), norm)
+            errors = errors[np.isfinite(errors)]
+        self._sums += (loss, mean_q, errors.sum() / max(1, len(errors)), norm)
         self._summed += 1
         self.logged += [item for item in metrics.items() if item[0] not in STATISTICS]
         return True

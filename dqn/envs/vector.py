@@ -62,7 +62,7 @@ class VectorEnv:
     def receive(self) -> VectorStep:
         step = self._gather()
         self.stacks = np.concatenate([self.stacks[:, 1:], step.frames[:, None]], axis=1)
-        for env in np.flatnonzero(step.restarted).tolist():
+        for env in step.restarted.nonzero()[0].tolist():
             self._start_stack(env, step.frames[env])
         return step
 

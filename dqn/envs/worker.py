@@ -4,14 +4,15 @@ The worker is a plain subprocess on a socket pair. It imports neither torch nor 
 module, can be started from a daemonic process, and leaves no shared memory to clean up.
 """
 
+import io
 import os
+import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import traceback
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from dqn.envs.group import Arguments, GameFactory, Group, Played
@@ -21,12 +22,32 @@ from dqn.support.watchdog import waiting_for
 # These are meant for the trainer, which needs its workers alive in order to save.
 TRAINER_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 EXIT_SECONDS = 2.0
+READ_BYTES = 1 << 16
+
+
+class Channel:
+    """Pickles over a socket. `multiprocessing`'s connection takes twice as long for a message."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self.socket = end
+        end.setblocking(True)  # whatever default timeout the user has set
+        self._reader = io.BufferedReader(io.FileIO(end.fileno(), closefd=False), READ_BYTES)
+
+    def send(self, message: object) -> None:
+        self.socket.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._reader)
+        except pickle.UnpicklingError as error:  # the sender died within the message
+            raise EOFError from error
 
 
 class WorkerGroup:
     def __init__(self, make: GameFactory, seeds: dict[int, int]) -> None:
         self._envs = list(seeds)
-        self._connection, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(path or os.getcwd() for path in sys.path),
             "OMP_NUM_THREADS": "1",
@@ -45,22 +66,22 @@ class WorkerGroup:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
-        self._connection.send((make, seeds))
+        self._channel.send((make, seeds))
 
     def send(self, method: str, arguments: Arguments) -> None:
         try:
-            self._connection.send((method, arguments))
+            self._channel.send((method, arguments))
         except OSError:
             self.receive()  # raises the error that the worker left, or says how it died
 
     def fileno(self) -> int:
         """It can be read once the answer has begun, or the worker has died."""
-        return self._connection.fileno()
+        return self._channel.socket.fileno()
 
     def receive(self) -> Any:
         try:
             with waiting_for("The env"):
-                reply = self._connection.recv()
+                reply = self._channel.receive()
         except (EOFError, OSError):
             self._died()
         if isinstance(reply, tuple) and not isinstance(reply, Played):
@@ -75,9 +96,9 @@ class WorkerGroup:
         raise EnvError(f"The worker for envs {self._envs} {cause}.") from None
 
     def close(self) -> None:
-        if self._connection.closed:
+        if self.fileno() < 0:
             return
-        self._connection.close()
+        self._channel.socket.close()
         try:
             self._process.wait(EXIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -87,13 +108,13 @@ class WorkerGroup:
 
 def serve(descriptor: int) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    connection = Connection(descriptor)
+    channel = Channel(socket.socket(fileno=descriptor))
     try:
-        group = Group(*connection.recv())
+        group = Group(*channel.receive())
         try:
             while True:
-                group.send(*connection.recv())
-                connection.send(group.receive())
+                group.send(*channel.receive())
+                channel.send(group.receive())
         finally:
             group.close()
     except (EOFError, ConnectionError):
@@ -101,7 +122,7 @@ def serve(descriptor: int) -> None:
     except Exception as error:
         if not isinstance(error, DqnError):
             error = EnvError(f"An env worker failed: {explain(error)}")
-        connection.send((error, traceback.format_exc()))
+        channel.send((error, traceback.format_exc()))
 
 
 def _exit_with_parent() -> None:

@@ -60,7 +60,7 @@ class ReplayBuffer:
         self._gamma = gamma
         self.horizon = Horizon(n_step, gamma)
         """What `sample` reads. It may change between any two batches."""
-        self._clip_rewards = clip_rewards
+        self.clips_rewards = clip_rewards
         self._life_loss_terminal = life_loss_terminal
         self._history = _history(num_envs, n_step, spec)
         self.frames = FrameStore(spec, frame_room(capacity, num_envs, n_step, spec), compress)
@@ -201,7 +201,7 @@ class ReplayBuffer:
 
     def rewards_of(self, steps: Array) -> Array:
         """The rewards that learning sees, for rows of `frames.steps`."""
-        reward: Array = np.sign(steps["reward"]) if self._clip_rewards else steps["reward"]
+        reward: Array = np.sign(steps["reward"]) if self.clips_rewards else steps["reward"]
         total: Array = reward + steps["terms"]
         return total
 
@@ -266,6 +266,9 @@ class ReplayBuffer:
             terminated=terminated[rows],
             truncated=truncated[rows],
         )
+        self._give_slots(ids)
+
+    def _give_slots(self, ids: Array) -> None:
         self.sampler.written(ids % self.capacity)
         self.windows.forget_before(self.windows.end - self.capacity)
         oldest = int(self.windows[self.windows.first]["last_frame"])

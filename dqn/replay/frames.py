@@ -68,6 +68,11 @@ class FrameStore:
         **steps: Array | list[int],
     ) -> Array:
         """Stores frames with their `STEP_COLUMNS`, and returns their ids."""
+        self.append_pixels(frames, packed)
+        return self.steps.append(**steps)
+
+    def append_pixels(self, frames: Array | list[Array], packed: PackedFrames | None) -> None:
+        """Half of `append`. The caller then adds as many rows to `steps`."""
         raw = np.asarray(frames, self._spec.dtype)
         if not self._compress:
             packed = PackedFrames(raw.tobytes(), np.full(len(raw), self._frame_bytes))
@@ -75,7 +80,6 @@ class FrameStore:
         self._places.append(offset=self._put(memoryview(data), sizes), size=sizes)
         if self.on_append:
             self.on_append(self.end, raw)
-        return self.steps.append(**steps)
 
     def encode(self, frame: Array) -> bytes:
         """Returns a frame as it would be stored."""

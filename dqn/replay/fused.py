@@ -4,10 +4,34 @@ import numpy as np
 
 from dqn.replay.buffer import ReplayBuffer
 from dqn.replay.sampling import PrioritizedSampler
-from dqn.types import Array, Batch, Horizon
+from dqn.types import Array, Batch, Horizon, VectorStep
 
 
 class FusedReplayBuffer(ReplayBuffer):
+    def add(self, actions: Array, step: VectorStep, terms: Array | None = None) -> None:
+        from dqn.replay import kernels
+
+        if any(step.bad_observation.tolist()):
+            return super().add(actions, step, terms)
+        steps, windows, count = self.frames.steps, self.windows, len(actions)
+        self.frames.append_pixels(step.reached_frames, step.packed)
+        steps.make_room(count)
+        windows.make_room(sum(self._open.tolist()) + count)
+        numbers = np.array(
+            [actions, step.rewards, np.zeros(count) if terms is None else terms], "d"
+        )
+        flags = np.array([step.terminated, step.truncated, step.life_lost], bool)
+        closed = kernels.store(
+            *(numbers, flags, self._life_loss_terminal, self._n_step, self._latest, self._open),
+            *(steps.ring, steps.end, windows.ring, windows.end),
+        )
+        steps.end, windows.end = steps.end + count, windows.end + closed
+        if closed:
+            self._give_slots(np.arange(windows.end - closed, windows.end))
+        for env in step.restarted.nonzero()[0].tolist():
+            self.restart(env, step.frames[env])
+        return None
+
     def sample(self, count: int, importance: float = 1.0) -> Batch:
         if self.horizon.sequence_steps:
             return super().sample(count, importance)
@@ -22,7 +46,7 @@ class FusedReplayBuffer(ReplayBuffer):
         span = self.spans(ids, horizon.n_step)
         actions, rewards = np.empty(count, np.int64), np.empty(count, np.float32)
         stacks, sources = np.empty((2, 2, count, spec.stack), np.int64)
-        reading = (gamma, self._clip_rewards, spec.zero_padding)
+        reading = (gamma, self.clips_rewards, spec.zero_padding)
         last = np.ascontiguousarray(span.last_frame)
         steps = self.frames.steps.ring
         kernels.walk(steps, last, span.length, *reading, actions, rewards, stacks, sources)

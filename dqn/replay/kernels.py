@@ -2,11 +2,51 @@
 
 import numpy as np
 
+from dqn.replay.buffer import WINDOW_COLUMNS
 from dqn.replay.frames import NO_FRAME, STEP_COLUMNS
-from dqn.support.jit import BOOL, DOUBLE, kernel, read, write
+from dqn.support.jit import BOOL, DOUBLE, INT, kernel, read, write
 from dqn.types import Array
 
 STORED, BLANK = -1, -2  # in place of the row that a frame repeats
+
+
+@kernel(
+    *(read("float64", 2), read("bool", 2), BOOL, INT, write("int64"), write("int64")),
+    *(write(STEP_COLUMNS), INT, write(WINDOW_COLUMNS), INT),
+    exact=True,
+)
+def store(
+    numbers: Array,
+    flags: Array,
+    life_loss_terminal: bool,
+    n_step: int,
+    latest: Array,
+    unfinished: Array,
+    steps: Array,
+    first_step: int,
+    windows: Array,
+    first_window: int,
+) -> int:
+    """Writes each env's step and the windows that it closes, and returns how many those are.
+
+    `numbers` has the actions, rewards and terms. `flags` says terminated, truncated and life lost.
+    """
+    closed = 0
+    for env in range(len(latest)):
+        step = steps[(first_step + env) % len(steps)]
+        step["previous"], step["action"] = latest[env], np.int32(numbers[0, env])
+        step["reward"], step["terms"] = numbers[1, env], numbers[2, env]
+        step["life_lost"] = flags[2, env]
+        latest[env] = first_step + env
+        unfinished[env] += 1
+        terminated = flags[0, env] or (flags[2, env] and life_loss_terminal)
+        while unfinished[env] >= (1 if terminated or flags[1, env] else n_step):
+            window = windows[(first_window + closed) % len(windows)]
+            window["last_frame"], window["length"] = latest[env], unfinished[env]
+            window["terminated"], window["truncated"] = terminated, flags[1, env]
+            unfinished[env] -= 1
+            closed += 1
+    return closed
 
 
 @kernel(

@@ -33,13 +33,17 @@ class Log:
     def append(self, **columns: Array | list[int]) -> Array:
         """Adds rows, and returns their ids."""
         ids = np.arange(self.end, self.end + len(next(iter(columns.values()))))
-        if len(self) + len(ids) > len(self._rows):
-            self._grow((len(self) + len(ids)) * 5 // 4)
+        self.make_room(len(ids))
         places = ids % len(self._rows)
         for name, values in columns.items():
             self._rows[name][places] = values
         self.end += len(ids)
         return ids
+
+    def make_room(self, count: int) -> None:
+        """After this, `count` rows can be written into `ring` from `end` on."""
+        if len(self) + count > len(self._rows):
+            self._grow((len(self) + count) * 5 // 4)
 
     def forget_before(self, first: int) -> None:
         self.first = max(self.first, first)

@@ -133,8 +133,8 @@ class RunnerSettings(Section):
     fused: Annotated[
         bool,
         FREE(
-            "On a CPU, act, sample and learn by compiled kernels where they cover the agent. It "
-            "changes rounding.",
+            "Use compiled kernels for the replay and, on a CPU, for acting and learning, where "
+            "they cover the agent. On a CPU it changes rounding.",
             "",
             IMAGES,
         ),

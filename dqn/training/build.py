@@ -163,7 +163,7 @@ def build_runner(
 
     on_host = not (resources.device_replay or resources.graphs)
     agent = build_agent(settings, spec, resources.device, may_fuse=on_host)
-    replay = build_replay(settings, spec, fused=agent.fused is not None)
+    replay = build_replay(settings, spec, fused=bool(agent.fused) if on_host else runner.fused)
     if agent.fused and resources.threads > 1 and not agent.fused.obstacle():
         cleanup.enter_context(agent.fused.helper.running(resources.threads))
     rewards, callbacks = build_rewards(settings, spec), Callbacks(settings, agent, replay, folder)

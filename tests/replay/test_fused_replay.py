@@ -22,7 +22,8 @@ def random_step(rng, spec):
     finals = frames_of(rng, spec)
     ended = {env: finals[env] for env in np.flatnonzero(terminated | truncated).tolist()}
     rewards, none = rng.normal(0, 2, ENVS).round(), np.zeros(ENVS, bool)
-    return VectorStep(frames_of(rng, spec), rewards, terminated, truncated, lost, none, none, ended)
+    bad = rng.random(ENVS) < 0.02
+    return VectorStep(frames_of(rng, spec), rewards, terminated, truncated, lost, none, bad, ended)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -32,6 +33,7 @@ def test_batches_are_equal_as_the_ring_wraps_and_the_horizon_moves(seed):
         (1 + 2 * seed % 3, 6, 6), "uint8", 1 + (3 + seed // 2) % 4, ("a", "b"), bool(padded)
     )
     options = {"num_envs": ENVS, "n_step": 3, "clip_rewards": bool(clips), "compress": seed != 5}
+    options["life_loss_terminal"] = seed % 3 == 0
     samplers = (PrioritizedSampler, FusedPrioritizedSampler)
     replays = [
         kind(

@@ -58,10 +58,10 @@ class DeviceActor:
         numbers[:, 2:] = 0 if bonus is None else bonus
         inputs = [numbers] if self.mirror else [numbers, observations]
         row, names = self.graphs(self._run, None, *(staged(a, self._agent.device) for a in inputs))
-        chosen, q_values, metrics = np.split(row.cpu().numpy(), [envs, envs * (1 + actions)])
-        for name, value in named(names, metrics).items():
+        found, end = row.cpu().numpy(), envs * (1 + actions)
+        for name, value in named(names, found[end:]).items():
             log_metric(name, value)
-        return chosen.astype(np.int64), q_values.reshape(envs, actions).copy()
+        return found[:envs].astype(np.int64), found[envs:end].reshape(envs, actions).copy()
 
     @torch.no_grad()
     def _run(self, numbers: Tensor, observations: Tensor | None = None) -> Outputs:

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from dqn.replay.buffer import ReplayBuffer
-from dqn.replay.frames import NO_FRAME
 from dqn.support.devices import staged, upload
 from dqn.types import Array
 
@@ -116,12 +115,13 @@ class Mirror:
         self._previous, self._onward, self._action, reward, self._terminated = columns
         self._reward = reward.view(torch.float64)
         self._previous[room] = room
+        self._terminated_on_host = np.zeros(room, bool)
 
     def _copy_frames(self) -> None:
         store, appended, self._appended = self.host.frames, self._appended, []
         start = max(self._frames_seen, store.first)
         if appended and sum(map(len, appended)) == store.end - start:
-            self._put(start, np.concatenate(appended))
+            self._put(start, np.concatenate(appended) if appended[1:] else appended[0])
             return
         for first in range(start, store.end, store.piece_rows):  # as after a resume
             self._put(
@@ -129,41 +129,20 @@ class Mirror:
             )
 
     def _put(self, first: int, frames: Array) -> None:
-        source = staged(frames.reshape(len(frames), -1).view(np.uint8), self.device)
-        row = first % self.room
-        if (beyond := row + len(frames) - self.room) > 0:
-            self._frames[:beyond].copy_(source[-beyond:], non_blocking=True)
-            source = source[:-beyond]
-        self._frames[row : row + len(source)].copy_(source, non_blocking=True)
+        rows, row = frames.reshape(len(frames), -1).view(np.uint8), first % self.room
+        fitting = self.room - row
+        for at, part in ((row, rows[:fitting]), (0, rows[fitting:])):
+            if len(part):
+                source = staged(part, self.device)
+                self._frames.narrow(0, at, len(part)).copy_(source, non_blocking=True)
 
     def _copy_steps(self) -> None:
-        host, room, steps = self.host, self.room, self.host.frames.steps
-        new = np.arange(max(self._frames_seen, steps.first), steps.end)
-        before = steps[new]["previous"]
-        ids = np.concatenate([new, before[(before >= steps.first) & (before < self._frames_seen)]])
-        rows, step, link = ids % room, steps[ids], host.links[ids]
-        padding = room if self._spec.zero_padding else rows
-        ends = link["terminated"] | (link["next"] == NO_FRAME)
-        slots, reached = self._new_slots()
-        values = (
-            np.where(step["previous"] == NO_FRAME, padding, step["previous"] % room),
-            np.where(ends, rows, link["next"] % room),
-            step["action"],
-            host.rewards_of(step).astype(np.float64).view(np.int64),
-            link["terminated"],
-            reached % room,
-        )
-        starts = (room + 1) * np.arange(COLUMNS + 1)
-        cells = ((starts[:-1, None] + rows).ravel(), starts[-1] + slots)
-        places, numbers = upload(np.concatenate([*cells, *values]), self.device).view(2, -1)
-        self._cells.index_copy_(0, places, numbers)
+        from dqn.replay.device.kernels import changed_cells
 
-    def _new_slots(self) -> tuple[Array, Array]:
-        """The slots that were filled since the last copy, and the frame that each reaches first."""
-        windows, steps = self.host.windows, self.host.frames.steps
-        ids = np.arange(max(self._windows_seen, windows.first), windows.end)
-        window = windows[ids]
-        frame, length = window["last_frame"], window["length"]
-        for back in range(1, int(length.max(initial=0))):
-            frame = np.where(back < length, steps[frame]["previous"], frame)
-        return ids % self.host.capacity, frame
+        host, steps, windows = self.host, self.host.frames.steps, self.host.windows
+        changes = changed_cells(
+            *(steps.ring, steps.first, max(self._frames_seen, steps.first), steps.end),
+            *(windows.ring, max(self._windows_seen, windows.first), windows.end, host.capacity),
+            *(self._spec.zero_padding, host.clips_rewards, self._terminated_on_host),
+        )
+        self._cells.index_copy_(0, *upload(changes, self.device).unbind())
