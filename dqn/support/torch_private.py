@@ -1,6 +1,6 @@
 """The few private parts of torch that we need and that have no public counterpart.
 
-Any release of torch may change them, so nothing else in the package names one.
+Any release of torch may change them, so only this module and `agent.gpu.dispatch` name one.
 """
 
 from itertools import chain

@@ -87,3 +87,9 @@ def test_running_out_of_memory_saves_the_run(capsys):
     with pytest.raises(DqnError, match="The GPU ran out of memory"):
         run(*CARTPOLE, "device=cuda", greedy, "run_dir=run")
     assert summary("run")["saved_step"] == summary("run")["steps"] > 100
+
+
+def test_a_run_goes_on_after_cuda_has_refused_a_capture(capsys):
+    waiting = "+agent.loss_terms.own.part=graph_parts.Waiting"
+    assert run(*CARTPOLE, "device=cuda", waiting)["guards"] == {}
+    assert "as CUDA refused it" in "".join(capsys.readouterr())

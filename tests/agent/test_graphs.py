@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from shaped_envs import shaped
 
 from dqn.agent.gpu import graphs
 from dqn.agent.gpu.trace import Tape, Trace
@@ -46,6 +47,10 @@ AGENTS = {
         "agent.exploration.rule=own_parts.CountingExploration",
         "buffer.sampling=own_parts.TorchSampler",
         "diagnostics.period_updates=7",
+    ],
+    "masked_parts": [
+        *shaped(kind="all", mask="observation"),
+        *("env.stack=2", "preprocessing.size=36", "agent=double", "agent.n_step=2"),
     ],
     "btr": [*PIXELS, "agent=btr", "agent.network.impala.width=1", "agent.batch_size=4"],
     "sr_spr": [
@@ -88,7 +93,7 @@ def trained():
         yield train
 
 
-def assert_alike(runner, plain):
+def assert_alike(runner, plain, statistics=None):
     ours, theirs = (each.state_dict() for each in (runner, plain))
     slots = plain.replay.order()
     np.testing.assert_array_equal(*(r.replay.gather(slots).actions for r in (runner, plain)))
@@ -97,7 +102,7 @@ def assert_alike(runner, plain):
     priorities = [state["replay"]["sampler"].get("priorities", 0) for state in (ours, theirs)]
     np.testing.assert_allclose(*priorities, atol=5e-3)
     assert runner.learner.take_statistics() == pytest.approx(
-        plain.learner.take_statistics(), rel=1e-2, abs=1e-5
+        statistics or plain.learner.take_statistics(), rel=1e-2, abs=1e-5
     )
 
 
@@ -105,12 +110,15 @@ def assert_alike(runner, plain):
 @pytest.mark.parametrize("name", AGENTS)
 def test_each_way_learns_what_the_plain_learner_does(name, device, trained, caplog):
     ways = [(True, True), (False, True), (True, False)]
-    for device_replay, graphed in ways[: 1 if device == "cpu" and name in ("btr", "sr_spr") else 3]:
+    plain = trained(*AGENTS[name], device=device)
+    statistics = plain.learner.take_statistics()
+    all_ways = device == "cuda" or name in ("rainbow", "pqn", "own_parts")
+    for device_replay, graphed in ways if all_ways else ways[:1]:
         runner = trained(*AGENTS[name], device=device, device_replay=device_replay, graphs=graphed)
         assert (runner.learner.mirror is not None) == device_replay
         assert (runner.learner.graphs.replays > 5) == graphed
         assert (runner.learner.actor.graphs.replays > 5) == graphed
-        assert_alike(runner, trained(*AGENTS[name], device=device))
+        assert_alike(runner, plain, statistics)
     assert "graph" not in caplog.text
 
 

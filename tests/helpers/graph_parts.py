@@ -32,6 +32,14 @@ class Reading(Shrinking):
         return 1 / (1 + sizes.mean().item())
 
 
+class Waiting(Shrinking):
+    """No tensor operation shows this, so it is CUDA that refuses the capture."""
+
+    def scale(self, sizes):
+        torch.cuda.synchronize()
+        return 1 + 0.01 * torch.rand_like(sizes).mean()
+
+
 class Selecting(Shrinking):
     def scale(self, sizes):
         return sizes[sizes >= sizes.median()].mean()

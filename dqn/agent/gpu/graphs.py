@@ -4,7 +4,8 @@ A graph is used only after it has given the plain call's result, on inputs that 
 """
 
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from dqn.agent.gpu.python_state import first_change, global_generators, python_state
 from dqn.agent.gpu.trace import Tape, Trace
-from dqn.support.devices import generator_of, tensor_operations_only
+from dqn.support.devices import generator_of, ran_out_of_gpu_memory, tensor_operations_only
 from dqn.support.torch_private import has_hooks
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ Outputs = tuple[Tensor, Any]
 """One tensor, and a description of it that is the same for each call."""
 Function = Callable[..., Outputs]
 MOST_RESTARTS = 20
+TOO_LARGE = "the GPU has too little memory for one"
 # A GPU adds in no fixed order, and Adam blows up the rounding of a gradient that is nearly 0.
 OUTPUT_TOLERANCE = 1e-3
 CHANGE_TOLERANCE = 0.02  # as a share of the largest change in the same tensor
@@ -119,7 +121,7 @@ class Graphs:
         except Unfit as reason:
             self._drop(str(reason))
         except torch.OutOfMemoryError:
-            self._drop("the GPU has too little memory for one")
+            self._drop(TOO_LARGE)
         return outputs
 
     def _refuse_obstacles(self, trace: Trace, before: dict[str, object]) -> None:
@@ -143,13 +145,25 @@ class Graphs:
         pool = next((o.pool() for o in others if isinstance(o, torch.cuda.CUDAGraph)), None)
         recording = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(recording, pool, capture_error_mode="thread_local"):
+            with self._capturing(recording, pool):
                 graph.outputs = function(*graph.inputs)
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            # A capture that fails leaves torch's generator unusable, until another one has ended.
+            with self._capturing(torch.cuda.CUDAGraph()):
+                torch.zeros(1, device=self._device)
+            if ran_out_of_gpu_memory(error):
+                raise Unfit(TOO_LARGE) from error
             raise Unfit(f"CUDA refused it: {str(error).strip().splitlines()[0]}") from error
         graph.recording = recording
+
+    @contextmanager
+    def _capturing(self, recording: torch.cuda.CUDAGraph, pool: Any = None) -> Iterator[None]:
+        # The outer block brings the present stream back even if the capture cannot be ended.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(recording, pool, capture_error_mode="thread_local"),
+        ):
+            yield
 
     def _check(self, graph: _Graph, trace: Trace, outputs: Outputs) -> None:
         assert graph.trace is not None
