@@ -18,6 +18,7 @@ COMMANDS = {
     "report": "turn runs into figures, tables and one page",
     "inspect": "show and check what the agent sees",
     "export": "write a policy as an ONNX file",
+    "doctor": "check this machine's results, and time its options",
 }
 USAGE = "\n".join(
     ["Usage: dqn COMMAND [key=value ...] [--help]", "       dqn --version", ""]

@@ -13,6 +13,7 @@ from dqn.settings.agent import (
 )
 from dqn.settings.buffer import BufferSettings
 from dqn.settings.commands import (
+    DoctorSettings,
     EvaluateSettings,
     ExportSettings,
     InspectSettings,
@@ -38,6 +39,7 @@ __all__ = [
     "BufferSettings",
     "CheckpointSettings",
     "Crop",
+    "DoctorSettings",
     "EnvSettings",
     "EpsilonSettings",
     "EvaluateSettings",

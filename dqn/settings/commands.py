@@ -1,4 +1,4 @@
-"""The commands that read stored runs."""
+"""The commands other than `dqn train`."""
 
 from typing import Annotated, Any, Literal
 
@@ -144,6 +144,16 @@ class ExportSettings(Section):
     trust: Annotated[bool, COMMAND(TRUST)] = False
 
 
+class DoctorSettings(Section):
+    device: Annotated[Device, COMMAND(DEVICES)] = "auto"
+    timed_agent: Annotated[
+        str, COMMAND("The agent that the options are timed with. agent=NAME sets it too.")
+    ] = "dqn"
+    seconds: Annotated[
+        Float, Field(ge=0, le=10), COMMAND("How long each option is timed; 0 for none.", "seconds")
+    ] = 1.5
+
+
 COMMAND_SCHEMAS: dict[str, type[Section]] = {
     "evaluate": EvaluateSettings,
     "play": PlaySettings,
@@ -151,4 +161,5 @@ COMMAND_SCHEMAS: dict[str, type[Section]] = {
     "report": ReportSettings,
     "inspect": InspectSettings,
     "export": ExportSettings,
+    "doctor": DoctorSettings,
 }

@@ -165,7 +165,9 @@ def _frame_bytes(settings: Settings, spec: EnvSpec) -> float:
     return min(raw, COMPRESSION_MARGIN * fmean(sizes))
 
 
-def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> float:
+def measure_speed(
+    settings: Settings, spec: EnvSpec, resources: Resources, least_seconds: float = MEASURE_SECONDS
+) -> float:
     """Steps a second after the warm-up, from a few seconds of the real loop on a small replay."""
     least = settings.agent.batch_size + settings.runner.num_envs * settings.agent.n_step
     warmup = max(least, min(settings.runner.warmup_steps, MEASURE_WARMUP_STEPS))
@@ -185,8 +187,9 @@ def measure_speed(settings: Settings, spec: EnvSpec, resources: Resources) -> fl
         while runner.agent.updates < 4:  # the first ones pay for kernels and graphs
             runner.step()
         first, started = runner.progress.steps, time.monotonic()
-        while (seconds := time.monotonic() - started) < MEASURE_SECONDS:
+        while time.monotonic() - started < least_seconds:
             updates = runner.agent.updates
             while runner.agent.updates == updates:  # a whole rollout, where there are those
                 runner.step()
-        return (runner.progress.steps - first) / seconds
+        runner.learner.review()  # waits for the device
+        return (runner.progress.steps - first) / (time.monotonic() - started)
