@@ -6,7 +6,7 @@ unexport ARGS
 # Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test pytest test-slow bench gpu lint format docs keys setup
+.PHONY: train test pytest test-slow bench gpu wheels lint format docs keys setup
 
 train: .venv/.train
 	$(BIN)/python train.py $(value ARGS)
@@ -42,16 +42,29 @@ $(VERSIONS): test-%: | $(UV)
 	.venv-$*/bin/pytest -q $(TESTS)
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
-BENCHMARKS := startup envs contention guards throughput arithmetic scaling checkpoint parallel report family scores replay_memory
+BENCHMARKS := startup envs host contention guards throughput arithmetic scaling checkpoint parallel report family scores replay_memory
 
 bench: setup .venv/.bench
 	@missed=; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed="$$missed $$name"; \
 	done; test -z "$$missed" || { echo "Missed or failed:$$missed"; exit 1; }
 
-gpu: setup
-	$(BIN)/pytest -q -rs tests/agent/test_cuda.py
-	$(BIN)/python benchmarks/gpu.py
+# With WHEELS, a folder from `make wheels`, it needs no network and uses the torch that PYTHON has.
+DEVICE ?= auto
+gpu: $(if $(WHEELS),.venv-gpu/.installed,setup .venv/.bench)
+	$(if $(WHEELS),.venv-gpu/bin,$(BIN))/python benchmarks/gpu_report.py --device $(DEVICE)
+
+wheels:
+	$(PYTHON) benchmarks/gpu_wheels.py $(or $(WHEELS),wheels)
+
+# A path file lets it see PYTHON's packages, even if PYTHON is in a virtual environment itself.
+.venv-gpu/.installed: pyproject.toml
+	@$(PYTHON) -c 'import pip, torch' || { echo "With WHEELS, $(PYTHON) must have pip and torch. Name a Python that does, with PYTHON=."; exit 1; }
+	$(PYTHON) -m venv --clear --without-pip .venv-gpu
+	$(PYTHON) -I -c 'import sys; print(*(p for p in sys.path if p.endswith("-packages")), sep="\n")' > "$$(echo .venv-gpu/lib/*/site-packages)/given.pth"
+	.venv-gpu/bin/python -m pip install --quiet --no-compile --no-index --find-links '$(WHEELS)' --no-build-isolation 'setuptools>=77'
+	.venv-gpu/bin/python -m pip install --quiet --no-compile --no-index --find-links '$(WHEELS)' --no-build-isolation -e '.[bench]' pytest pytest-xdist
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .

@@ -52,7 +52,7 @@ def peer(setup, seconds, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--seconds", type=float, default=3.0)
+    parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--agents", nargs="+", default=AGENTS)
     parser.add_argument("overrides", nargs="*")
     options = parser.parse_intermixed_args()
