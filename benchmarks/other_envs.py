@@ -37,7 +37,7 @@ TASKS = {
         3,
     ),
     "lunarlander": Task(
-        "env=lunarlander agent=dueling agent.n_step=3 runner.stop_at_score=240", 200, 10
+        "env=lunarlander agent=dueling agent.n_step=3 runner.stop_at_score=250", 200, 10
     ),
     "minigrid": Task(
         "env=minigrid agent=per agent.n_step=3 runner.eval_episodes=30 runner.stop_at_score=0.95",
@@ -67,8 +67,7 @@ def meets(name, seed):
         f"{wall:.0f} seconds on the clock",
         flush=True,
     )
-    # On a busy machine, the CPU seconds say how long the run would take on one core of its own.
-    return score >= task.goal and min(cpu, wall) <= 60 * task.minutes
+    return score >= task.goal and wall <= 60 * task.minutes
 
 
 def main():
