@@ -81,5 +81,6 @@ nav:
   - Project:
       - performance.md
       - cpu.md
+      - gpu.md
       - architecture.md
       - contributing.md

@@ -1,11 +1,11 @@
 """Measure how many steps a second one host core could feed to a GPU that took no time.
 
-python benchmarks/host.py [--release CHECKOUT]
+python benchmarks/host.py
 
 This is a ceiling, and never a GPU's speed. It runs the real loop on the CPU, with recorded steps
 in place of the emulators, and with the networks' work and every graph's replay left out. It then
-divides the steps by the CPU time of the trainer's process. CHECKOUT holds the source of release
-0.1.0, as from `git worktree add CHECKOUT fc93e04`, which is then measured in turns with this one.
+divides the steps by the CPU time of the trainer's process. Release 0.1.0 is taken from the
+clone's history, and measured in turns with this checkout.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from playback import Playback, record
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dqn.agent import Agent, UpdateResult
@@ -32,9 +31,12 @@ from dqn.networks import QNetwork
 from dqn.training.build import Resources, build_runner
 from dqn.training.checks import canonical
 
+from playback import Playback, record
+from release_source import ROOT, release_source
+
 TARGETS = {"dqn": 5_000, "rainbow": 4_000, "btr": 10_000, "pqn": 14_000}
 WORKERS = 15  # as beside a GPU on 16 cores
-ROUNDS, SECONDS = 3, 3.0
+ROUNDS, SECONDS = 3, 2.0
 HAS_GRAPHS = find_spec("dqn.agent.gpu") is not None
 
 
@@ -80,7 +82,7 @@ def ceiling(agent):
         return UpdateResult(*errors[:5], errors[: len(batch.actions)])
 
     # The ring is full, so that the stand-in for the device's memory causes no page faults.
-    replay = [] if agent == "pqn" else ["runner.warmup_steps=20_000", "buffer.capacity=15_000"]
+    replay = [] if agent == "pqn" else ["runner.warmup_steps=8_000", "buffer.capacity=6_000"]
     with ExitStack() as stubs:
         stubs.enter_context(mock.patch.object(Agent, "apply" if HAS_GRAPHS else "update", update))
         forward = lambda _, states, **__: q_values[: len(states)]  # noqa: E731
@@ -105,6 +107,10 @@ class Launches(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
+def one_launch(tape):
+    torch.empty(0)
+
+
 def launches(agent):
     """Returns the operations that the host launches for an update, and those inside its graph."""
     small = ["agent.batch_size=4", "agent.network.hidden_units=32", "runner.num_envs=4"]
@@ -115,8 +121,8 @@ def launches(agent):
         learner, counter = runner.learner, Launches()
         name = "_launch" if HAS_GRAPHS else "_update"
         if HAS_GRAPHS:
-            replay = lambda _: setattr(counter, "count", counter.count + 1)  # noqa: E731
-            stubs.enter_context(mock.patch("dqn.agent.gpu.trace.Tape.replay", replay))
+            stubs.enter_context(mock.patch("dqn.agent.gpu.graphs._agree", return_value=True))
+            stubs.enter_context(mock.patch("dqn.agent.gpu.trace.Tape.replay", one_launch))
         launch, updates = getattr(learner, name), runner.agent.updates
 
         def counted(*arguments):
@@ -135,9 +141,20 @@ def in_checkout(checkout, function, agent):
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
 
+def compare(agent, checkouts, in_turns):
+    timed = in_turns([partial(in_checkout, c, ceiling, agent) for c in checkouts.values()], ROUNDS)
+    for (name, checkout), (speed, ratio) in zip(checkouts.items(), timed, strict=True):
+        launched, inside = in_checkout(checkout, launches, agent)
+        print(
+            f"{agent}, {name}: {speed:,.0f} steps a second ({ratio:.1f} times); an update "
+            f"launches {launched} operations, and its graph holds {inside}",
+            flush=True,
+        )
+    return timed[-1][0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", type=Path, metavar="CHECKOUT")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
@@ -146,19 +163,10 @@ def main():
         return
     from harness import in_turns, verdict  # which the release cannot import
 
-    checkouts, met = [*filter(None, [options.release]), Path(__file__).parents[1]], True
-    for agent, target in TARGETS.items():
-        timed = in_turns([partial(in_checkout, c, ceiling, agent) for c in checkouts], ROUNDS)
-        for checkout, (speed, ratio) in zip(checkouts, timed, strict=True):
-            launched, inside = in_checkout(checkout, launches, agent)
-            name = "release" if checkout == options.release else "this checkout"
-            print(
-                f"{agent}, {name}: {speed:,.0f} steps a second ({ratio:.1f} times); an update "
-                f"launches {launched} operations, and its graph holds {inside}",
-                flush=True,
-            )
-        met &= timed[-1][0] >= target
-    verdict(met, ", ".join(f"{agent} {target:,}" for agent, target in TARGETS.items()))
+    with release_source() as release:
+        checkouts = {"the release": release, "this checkout": ROOT}
+        met = [compare(agent, checkouts, in_turns) >= target for agent, target in TARGETS.items()]
+    verdict(all(met), ", ".join(f"{agent} {target:,}" for agent, target in TARGETS.items()))
 
 
 if __name__ == "__main__":

@@ -9,16 +9,14 @@ runs `release_side.py`, and they take turns. Overrides go to today's side alone.
 import os
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 
 from harness import idle_shares, in_turns, verdict
+from release_source import ROOT, release_source
 
-RELEASE, TARGET = "fc93e04", 2.0
-ROOT = Path(__file__).resolve().parents[1]
+TARGET = 2.0
 STEPS, ROUNDS = 800, 7
 
 
@@ -60,9 +58,7 @@ def compare(release, game):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    with release_source() as release:
         ratios = [compare(release, game) for game in ("pong", "breakout")]
     verdict(min(ratios) >= TARGET, f"{TARGET} times the release")
 
