@@ -3,7 +3,7 @@
 python benchmarks/spr.py [--game GAME] [--steps STEPS] [--plot FILE]
 
 The two runs go to `outputs/spr`, one core each. They are resumed or skipped, so delete that folder
-to measure anew. At 20,000 steps the longer one takes over two hours.
+to measure anew. At 20,000 steps the longer one takes about two hours.
 """
 
 import argparse
