@@ -28,7 +28,8 @@ hydra:
         python train.py resume=RUN_FOLDER             go on with a run
 
       == Groups (group=option) ==
-        env             a game such as pong or breakout, or ${dqn.options:env}
+        env             a game such as pong or breakout, or one of these:
+                        ${dqn.options:env}
         agent           ${dqn.options:agent}
         preprocessing   ${dqn.options:preprocessing}
         buffer          ${dqn.options:buffer}

@@ -7,6 +7,7 @@ from hydra.errors import MissingConfigException, OverrideParseException
 from dqn.config.groups import GROUPS
 from dqn.errors import ConfigError, suggest
 from dqn.settings import Section, Settings
+from dqn.settings.commands import ONLY_SINGLE_KEYS
 from dqn.settings.validation import unknown_key
 from dqn.support.extras import missing_extra
 
@@ -46,6 +47,8 @@ def translate(error: Exception, schema: type[Section]) -> ConfigError:
         key = match[1]
         if re.search(r"(kwargs|custom|options|loss_terms|callbacks)\.", key):
             return ConfigError(f"{key} is a new key, so it needs a plus: +{key}=...")
+        if schema is not Settings and key in GROUPS and key in schema.model_fields:
+            return ConfigError(f"{key} cannot be chosen here, as {ONLY_SINGLE_KEYS}.")
         return ConfigError(
             unknown_key(schema, key, (*GROUPS, "launcher", "search") if schema is Settings else ())
         )

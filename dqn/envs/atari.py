@@ -147,6 +147,7 @@ def make_atari(env: EnvSettings, settings: Preprocessing, seed: int) -> AtariGam
 def _offered(rom: str, key: str, value: int, offered: Sequence[int]) -> int:
     if value not in offered:
         raise ConfigError(
-            f"{rom} has no {key} {value}. Choose one of: {', '.join(map(str, offered))}."
+            f"env.{key}={value}: {rom} has no {key} {value}. Choose one of: "
+            f"{', '.join(map(str, offered))}."
         )
     return value

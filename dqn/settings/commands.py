@@ -22,16 +22,17 @@ from dqn.settings.report import RUNS, ReportSettings
 DEVICES = "auto, cpu, cuda, cuda:N or mps. auto takes a GPU if there is one."
 TRUST = "Let a stored run import the code of yours that it names."
 POLICY = "A run folder, for its latest policy, or a policy file."
+ONLY_SINGLE_KEYS = (
+    "the policy brings its own. Override single keys, as in "
+    "preprocessing.sticky_probability=0 or env.mode=1"
+)
 Speed = Annotated[Float, Field(ge=0.01, le=100)]
 FILMING = Condition(lambda now: now.section.video or now.section.gif, "video and gif are off")
 
 
 def _single_keys(overrides: Any) -> Any:
     if not isinstance(overrides, dict):
-        raise ValueError(
-            "the policy brings its own. Override single keys, as in "
-            "preprocessing.sticky_probability=0 or env.mode=1"
-        )
+        raise ValueError(ONLY_SINGLE_KEYS)
     return overrides
 
 
