@@ -129,7 +129,8 @@ def test_a_term_adds_its_weighted_loss_before_the_importance_weights():
     passes = []
     with_term.online.encoder.register_forward_hook(lambda *_: passes.append(1))
     result = with_term.update(batch, step=50)
-    assert result.loss - plain.update(batch).loss == pytest.approx(3 * (sizes * weights).mean())
+    added = result.loss - plain.update(batch).loss  # which carries the rounding of the whole loss
+    assert float(added) == pytest.approx(3 * float((sizes * weights).mean()), abs=5e-7)
     assert (result.metrics["LossWeight/size"], result.metrics["Loss/size"]) == (3, sizes.mean())
     assert (passes, len(result)) == ([1], 6)
     copy, trained = (with_term.parameters(n)["loss_terms.size.gain"] for n in ("target", "online"))

@@ -1,6 +1,7 @@
-"""The private parts of torch that we use are in one module, and still do what we need."""
+"""The private parts of torch that we use are in two modules, and still do what we need."""
 
 import ast
+import re
 
 import pytest
 import torch
@@ -19,13 +20,14 @@ def private_torch_names(source):
         elif isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             names += [prefix + alias.name for alias in node.names]
-    return [n for n in names if n.startswith("torch.") and "._" in n.replace(".__", ".")]
+    return [n for n in names if re.fullmatch(r"torch\.[\w.]+", n) and "._" in n.replace(".__", ".")]
 
 
 def test_no_other_module_names_a_private_part_of_torch():
     assert private_torch_names("from torch.nn import _a\ntorch.__version__") == ["torch.nn._a"]
     files = (ROOT / "dqn").rglob("*.py")
-    assert [f.name for f in files if private_torch_names(f.read_text())] == ["torch_private.py"]
+    naming = {file.name for file in files if private_torch_names(file.read_text())}
+    assert naming == {"torch_private.py", "dispatch.py"}
 
 
 def test_a_marked_tensor_reaches_the_compiler_as_a_static_input():

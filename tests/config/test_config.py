@@ -58,7 +58,7 @@ def test_a_name_stays_text(name):
     ("typed", "message"),
     [
         ("env=brekout", "Did you mean breakout?"),
-        ("env=Acrobot-v1", "env=gym env.id=Acrobot-v1"),
+        ("env=FrozenLake-v1", "env=gym env.id=FrozenLake-v1"),
         ("agent=fats", "Did you mean fast?"),
         ("runner.total_step=5", "Did you mean runner.total_steps?"),
         ("total_steps=5", "Did you mean runner.total_steps?"),

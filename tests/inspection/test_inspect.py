@@ -19,6 +19,7 @@ from dqn.inspection.probe import run_probe
 from dqn.networks.inputs import InputScaler
 from dqn.replay import ReplayBuffer
 from dqn.replay.frames import FrameStore
+from dqn.replay.fused import FusedReplayBuffer
 from dqn.runs.folder import RunFolder
 from dqn.support.signals import Interrupted
 
@@ -51,7 +52,7 @@ def with_step(**changes):
     def add(real, self, actions, step, terms):
         real(self, actions, replace(step, **{k: f(step) for k, f in changes.items()}), terms)
 
-    return ReplayBuffer, "add", add
+    return FusedReplayBuffer, "add", add
 
 
 FAULTS = {

@@ -98,11 +98,15 @@ def test_repeating_a_command_resumes_and_then_does_nothing(unbroken, capsys):
     run(*CARTPOLE, "name=again")
     (folder,) = Path("outputs/again").iterdir()
     assert_same_run(folder, unbroken)
-    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+    def written():  # whoever takes the lock writes its host's name into that file
+        return {p: p.stat().st_mtime_ns for p in folder.rglob("*") if p.name != ".lock"}
+
+    before = written()
     capsys.readouterr()
     run(*reversed(CARTPOLE), "name=again")
     assert "already finished" in capsys.readouterr().out
-    assert before == {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    assert before == written()
     run(*CARTPOLE, "name=again", "agent.gamma=0.5")
     assert len(list(Path("outputs/again").iterdir())) == 2
 

@@ -44,9 +44,8 @@ def test_repeating_a_sweep_skips_resumes_and_adds(capsys):
 
 
 def test_a_failed_job_shows_at_once_and_spares_the_rest():
-    result = cli(
-        *TWO_AT_ONCE, *toy("Toy"), "runner.total_steps=120", "+env.kwargs.fault=raise,die,none"
-    )
+    late = toy("Toy", every=50)  # an earlier fault would have the whole sweep refused
+    result = cli(*TWO_AT_ONCE, *late, "runner.total_steps=120", "+env.kwargs.fault=raise,die,none")
     (experiment,) = os.listdir("outputs")
     statuses = {folder: summary(folder)["status"] for folder in folders(experiment)}
     assert sorted(statuses.values()) == ["failed", "failed", "finished"]
