@@ -21,6 +21,7 @@ from dqn.types import EnvSpec, Part
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "small": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),  # at 84 pixels, no edge is left out
+    "medium": ((16, 4, 4), (32, 3, 2), (32, 3, 1)),  # an 8 x 8 map, where small has 4 x 4
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
 }
 LARGEST_GRID_MAP = 16  # the grid encoder halves a feature map until no side is longer

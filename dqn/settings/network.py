@@ -16,9 +16,10 @@ from dqn.settings.fields import (
 )
 from dqn.settings.keys import FIXED, Condition, Situation
 
+CONVOLUTION_STACKS = ("nature", "small", "medium", "efficient")
 Outputs = Annotated[Int, Field(ge=1, le=1024)]
 Encoder = Annotated[
-    str, built_in_or_plugin("nature", "small", "efficient", "impala", "hadamax", "grid", "mlp")
+    str, built_in_or_plugin(*CONVOLUTION_STACKS, "impala", "hadamax", "grid", "mlp")
 ]
 
 
@@ -96,8 +97,8 @@ class NetworkSettings(Section):
     encoder: Annotated[
         Encoder,
         FIXED(
-            "nature, small, efficient, impala, hadamax, grid, mlp, or your own as module.Name. In "
-            "place of the first five, grids get grid. Vectors get mlp.",
+            "nature, small, medium, efficient, impala, hadamax, grid, mlp, or your own as "
+            "module.Name. In place of the first six, grids get grid. Vectors get mlp.",
             "",
             ENCODER_IS_USED,
         ),
@@ -116,7 +117,7 @@ class NetworkSettings(Section):
         FIXED(
             "valid for no padding in the convolutions, or same to pad as Flax does.",
             "",
-            _encoder_is("nature", "small", "efficient"),
+            _encoder_is(*CONVOLUTION_STACKS),
         ),
     ] = "valid"
     conv_layer_norm: Annotated[
@@ -124,7 +125,7 @@ class NetworkSettings(Section):
         FIXED(
             "Apply LayerNorm over the channels after each convolution.",
             "",
-            _encoder_is("nature", "small", "efficient", "impala", "grid"),
+            _encoder_is(*CONVOLUTION_STACKS, "impala", "grid"),
         ),
     ] = False
     head: Annotated[
