@@ -167,6 +167,8 @@ def command(name: str, key: str, path: Path, *more: str) -> str:
 
 def folded_command(words: Sequence[str], indent: int) -> str:
     """Returns a shell command, continued with backslashes so that it fits the terminal."""
+    if _prefix.get():  # the prefix of each further line would be pasted into the command
+        return " ".join(word if word == "&&" else shlex.quote(word) for word in words)
     lines = [" " * indent]
     for word in words:
         space = " " * bool(lines[-1].strip())
