@@ -31,6 +31,7 @@ def slow_unless(quick, values):
 VARIANTS = {
     "hl_gauss": ["agent=double", "agent.network.head=hl_gauss"],
     "spr": ["agent=spr"],
+    "sprint": ["agent=sprint", "agent.horizon.decay_updates=50", "agent.steps_per_update=4"],
     "bbf": [
         *("agent=bbf", "agent.reset.period_updates=100", "agent.reset.last_update=100"),
         *("agent.horizon.decay_updates=50", "agent.target.tau=0.1"),
@@ -75,8 +76,8 @@ def test_the_optimum_of_a_small_mdp_is_found(name):
     "choice",
     [
         *slow_unless(
-            {"agent=rainbow", "agent=drq", "agent=pqn"},
-            [f"agent={name}" for name in FAMILY],
+            {"agent=rainbow", "agent=drq", "agent=pqn", "agent=sprint"},
+            [f"agent={name}" for name in (*FAMILY, "sprint")],
         ),
         "experiment=nature",
         "experiment=dopamine",
