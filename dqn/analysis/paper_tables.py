@@ -148,7 +148,12 @@ def _frames(count: float) -> str:
 
 def _in_effect(variant: Variant, cells: Sequence[Cell]) -> dict[str, Any]:
     run = cells[0].results[0].settings
-    idle = tuple(f"{key}." for key in idle_keys(run, is_image=run.env.is_atari))
+    unused = [*idle_keys(run, is_image=run.env.is_atari)]
+    if run.agent.network.head in ("c51", "hl_gauss", "qr", "iqn"):  # each has a loss of its own
+        unused.append("agent.loss")
+    if run.agent.rewards.shaping.potential is None:
+        unused.append("agent.rewards.shaping")
+    idle = tuple(f"{key}." for key in unused)
     settings = {k: v for k, v in variant.settings.items() if not f"{k}.".startswith(idle)}
     return {BUDGET: _budgets(cells) or None} | settings
 

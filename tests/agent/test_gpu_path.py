@@ -30,7 +30,8 @@ class Recorder(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(
-    "overrides", [[f"agent={name}"] for name in (*FAMILY, "fast", "sprint")] + [["experiment=nature"]]
+    "overrides",
+    [[f"agent={name}"] for name in (*FAMILY, "fast", "sprint")] + [["experiment=nature"]],
 )
 def test_an_update_stays_on_the_device(overrides):
     """A meta tensor has no value, so anything that would wait for one raises."""

@@ -24,6 +24,13 @@ from reports import dopamine_json, report, rows, study, text
 from running import CARTPOLE, background, dqn, run, scalars, summary, wait_for
 
 
+def test_the_hyperparameters_name_no_loss_that_the_head_does_not_use():
+    make_run("a", "pong", 0, 1, settings={"agent": {"network": {"head": "hl_gauss"}}})
+    report()
+    assert r"hl\_gauss" in text("hyperparameters.tex")
+    assert "huber" not in text("hyperparameters.tex")
+
+
 def test_scores_aggregates_and_files():
     for seed, score in enumerate([10, 20, 30]):
         for n_step, extra in ((3, 0), (10, 100)):
@@ -49,6 +56,8 @@ def test_scores_aggregates_and_files():
     assert re.findall(r"^agent.*", differing, re.M) == [r"agent.n\_step & 3 & 10 \\"]
     assert r"agent.gamma & \multicolumn{2}{c}{0.99}" in shared
     assert "atoms" not in shared  # which only a C51 head has
+    assert "huber" in shared
+    assert "shaping" not in shared  # whose weight is 1, but which has no potential
 
     curves = [f"{a}-{b}" for a in ("training", "evaluation") for b in ("frames", "time")]
     curves += ["iqm-training", "iqm-evaluation"]

@@ -28,7 +28,10 @@ def brief_check(monkeypatch):
 
 @pytest.mark.parametrize(
     "agent",
-    [pytest.param(a, marks=() if a in IN_CI else pytest.mark.slow) for a in ("fast", "sprint", *FAMILY)],
+    [
+        pytest.param(a, marks=() if a in IN_CI else pytest.mark.slow)
+        for a in ("fast", "sprint", *FAMILY)
+    ],
 )
 def test_each_agent_exports_for_any_batch(agent):
     policy = make_policy("env=breakout", f"agent={agent}", "agent.network.impala.width=1")
