@@ -1,5 +1,5 @@
 # @package _global_
-# The quickest way to a good score on a CPU. One recipe for all games.
+# A small agent for CPUs, with a finer feature map than fast. One recipe for all games.
 defaults:
   - fast
   - _self_
