@@ -129,9 +129,9 @@ def same_noise(monkeypatch):
     )
 
 
-def assert_close(ours, oracle, tolerance=2e-5, name=""):
+def assert_close(ours, oracle, tolerance=2e-5, name="", floor=1e-8):
     ours, oracle = np.asarray(ours, np.float64), np.asarray(oracle)
-    assert np.abs(ours - oracle).max() <= tolerance * np.abs(oracle).max() + 1e-8, name
+    assert np.abs(ours - oracle).max() <= tolerance * np.abs(oracle).max() + floor, name
 
 
 def never_plain(agent):
@@ -160,7 +160,9 @@ def test_loss_gradients_and_next_weights_equal_the_plain_path_in_float64(case):
         ):
             ours, theirs = agent.update(batch), oracle.update(in_float64(batch))
         for name, value in theirs._asdict().items():
-            assert_close(getattr(ours, name), value.detach(), name=name)
+            # Atoms from -10 to 10 cancel in a Q-value, so its rounding follows their size.
+            floor = 1e-6 if name == "mean_q" else 1e-8
+            assert_close(getattr(ours, name), value.detach(), name=name, floor=floor)
         for name, gradient in oracle.gradients.items():
             assert gradient.any(), name
             assert_close(agent.gradients[name], gradient, 1e-4, name)
