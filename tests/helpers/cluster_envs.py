@@ -22,6 +22,12 @@ class Held(CartPoleEnv):
             gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
             Path("made", f"{platform.node()} with GPUs {gpus}").touch()
 
+    def state_dict(self):
+        return {"age": self.age}
+
+    def load_state_dict(self, state):
+        self.age = state["age"]
+
     def step(self, action):
         self.age += 1
         if self.age > FREE_STEPS and Path("hold").exists():
