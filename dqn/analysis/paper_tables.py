@@ -149,7 +149,7 @@ def _frames(count: float) -> str:
 def _in_effect(variant: Variant, cells: Sequence[Cell]) -> dict[str, Any]:
     run = cells[0].results[0].settings
     unused = [*idle_keys(run, is_image=run.env.is_atari)]
-    if run.agent.network.head in ("c51", "hl_gauss", "qr", "iqn"):  # each has a loss of its own
+    if run.agent.network.head_has_own_loss:
         unused.append("agent.loss")
     if run.agent.rewards.shaping.potential is None:
         unused.append("agent.rewards.shaping")

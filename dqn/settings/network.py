@@ -188,6 +188,11 @@ class NetworkSettings(Section):
     ] = 1.0
 
     @property
+    def head_has_own_loss(self) -> bool:
+        """Such a head does not read `agent.loss`."""
+        return self.head in ("c51", "hl_gauss", "qr", "iqn")
+
+    @property
     def has_large_encoder(self) -> bool:
         """On a CPU, such an encoder's updates take far longer than the emulator does."""
         return self.encoder in ("nature", "impala", "hadamax")

@@ -139,7 +139,7 @@ def _agent(settings: Settings) -> Conflicts:
         ),
         f"agent.loss={agent.loss} is for the scalar head, and agent.network.head={network.head} "
         "has a loss of its own. Set agent.loss=huber.": (
-            agent.loss != "huber" and network.head in ("c51", "hl_gauss", "qr", "iqn")
+            agent.loss != "huber" and network.head_has_own_loss
         ),
         f"agent.network.c51.low={c51.low:g} is not below agent.network.c51.high={c51.high:g}. "
         + LOWER_OR_RAISE: c51.low >= c51.high,
