@@ -67,6 +67,8 @@ start_nodes() {
 start_ray() {
     export RAY_USAGE_STATS_ENABLED=0 RAY_ADDRESS=${address[alpha]}:6379
     export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 # or Ray looks for a route to a public name server
+    # A job on a dead node is retried only once its connection times out, by default in 7 minutes.
+    export RAY_grpc_client_keepalive_time_ms=10000 RAY_grpc_client_keepalive_timeout_ms=20000
     export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
     RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
     # Even with usage reporting off, Ray asks for cloud metadata unless its home has this file.
