@@ -2,7 +2,7 @@
 
 python benchmarks/replay_memory.py [BREAKOUT_RUN_OR_POLICY]
 
-A trained `agent=fast` policy fills Breakout's replay: by default seed 0 of `scores.py breakout`.
+A trained `agent=sprint` policy fills Breakout's replay: by default seed 0 of `scores.py breakout`.
 Ten other games are played at random, and their figures are scaled up from fewer steps.
 """
 
@@ -22,7 +22,7 @@ ONLY_PLAY = ("device=cpu", f"runner.warmup_steps={2 * MILLION}", f"buffer.capaci
 
 def fill_breakout(policy):
     """Returns the growth in resident memory, its total, and the policy's recent score."""
-    trained = ("agent=fast", f"warm_start={quote(policy)}", "agent.epsilon.start=0.01")
+    trained = ("agent=sprint", f"warm_start={quote(policy)}", "agent.epsilon.start=0.01")
     never_learn = ("buffer=uniform", "agent.n_step=1", "agent.steps_per_update=1e9")
     size = (f"buffer.capacity={MILLION}", "runner.workers=2", "device=cpu")
     with started("env=breakout", *trained, *never_learn, *size) as runner:

@@ -1,6 +1,9 @@
-"""Train `agent=fast` for a fixed time, score each seed, and draw score against time.
+"""Train `agent=sprint` for a fixed time, score each seed, and draw score against time.
 
 python benchmarks/scores.py [ROW ...] [--plot FILE]
+
+The budgets are minutes on a machine where release 0.1.0's `agent=fast` makes 750 steps a second on
+Pong. So this first measures that release, and scales each budget by the ratio.
 
 Runs go to `outputs/scores`, one after another. Finished ones are not trained again, so delete that
 folder to measure anew.
@@ -8,8 +11,10 @@ folder to measure anew.
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -21,9 +26,12 @@ from dqn.runs.episodes import read_episodes
 from dqn.runs.folder import RunFolder
 
 from harness import DQN, verdict
+from release_source import release_source
 
 FOLDER = Path("outputs/scores")
 WINDOW_EPISODES = 16
+REFERENCE_SPEED, REFERENCE_STEPS = 750, 100_000
+TIMING = "timing.json"
 
 
 class Row(NamedTuple):
@@ -32,39 +40,72 @@ class Row(NamedTuple):
     preprocessing: str
     minutes: float
     seeds: int
-    target: float  # for the median over seeds
+    target: float | None  # for the median over seeds
+    continues: str | None = None  # the shorter row whose run this one goes on from
 
 
 ROWS = {
-    "pong": Row("Pong, no sticky actions", "pong", "nature", 5, 5, 18),
-    "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 20, 3, 14.6),
-    "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 30.5),
+    "pong": Row("Pong, no sticky actions", "pong", "nature", 3, 5, 18),
+    "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 10, 3, 14.6),
+    "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 10, 3, 30.5),
+    "breakout-20": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 60, "breakout"),
+    "breakout-60": Row(
+        "Breakout, sticky actions", "breakout", "sticky", 60, 1, None, "breakout-20"
+    ),
 }
-# DrQ scores these after 100,000 steps without sticky actions (Kostrikov et al., 2021).
-# No tuning used these games.
-DRQ_SCORES = {"asterix": 603.5, "ms_pacman": 960.5, "qbert": 854.4, "seaquest": 301.2}
+# The training scores of Dopamine's DQN at 10M frames. No tuning may use these games.
+ATARI5 = {
+    "battle_zone": 15_395,
+    "double_dunk": -18,
+    "name_this_game": 5_553,
+    "phoenix": 4_229,
+    "qbert": 1_244,
+}
 ROWS |= {
-    game: Row(f"{game}, no sticky actions", game, "nature", 10, 1, score)
-    for game, score in DRQ_SCORES.items()
+    game: Row(f"{game}, sticky actions", game, "sticky", 10, 1, score)
+    for game, score in ATARI5.items()
 }
+FEWEST_ATARI5 = 3
+PONG_FLOOR = 10  # for the one seed that may miss the target
 
 
 def read(path):
-    return json.loads(path.read_text()) if path.exists() else {}
+    return json.loads(path.read_text())
 
 
-def train_and_score(row, seed, folder):
-    files = RunFolder(folder)
-    if read(files.summary).get("status") != "finished":
-        shutil.rmtree(folder, ignore_errors=True)  # a resume would get the whole budget again
-        task = (f"env={row.env}", f"preprocessing={row.preprocessing}", f"seed={seed}")
-        budget = f"runner.max_minutes={row.minutes}"
-        subprocess.run(
-            [*DQN, "train", "agent=fast", *task, budget, f"run_dir={folder}"], check=True
-        )
-    if not files.evaluation.exists():
-        subprocess.run([*DQN, "evaluate", f"checkpoint={folder}"], check=True)
-    return read(files.summary), read(files.evaluation)
+@cache
+def release_speed():
+    task = ("env=pong", "agent=fast", "preprocessing=nature", "device=cpu")
+    with release_source() as source:
+        folder = Path(source, "outputs/run")
+        budget = (f"runner.total_steps={REFERENCE_STEPS}", f"run_dir={folder}")
+        environment = os.environ | {"PYTHONPATH": source}
+        subprocess.run([*DQN, "train", *task, *budget], cwd=source, env=environment, check=True)
+        return read(RunFolder(folder).summary)["steps_per_second"]
+
+
+def train_and_score(name, seed):
+    """Returns the run's folder, which also holds the real minutes and the release's speed."""
+    row, folder = ROWS[name], FOLDER / f"{name}-seed{seed}"
+    if (folder / TIMING).exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)  # a resume would get the whole budget again
+    if row.continues:
+        shorter = train_and_score(row.continues, seed)
+        shutil.copytree(shorter, folder, ignore=shutil.ignore_patterns(TIMING, "evaluation*"))
+        task, spent = [f"resume={folder}"], read(shorter / TIMING)["minutes"]
+        minutes = row.minutes - ROWS[row.continues].minutes
+    else:
+        task = [f"env={row.env}", f"preprocessing={row.preprocessing}", f"seed={seed}"]
+        task += ["agent=sprint", "device=cpu", "runner.total_steps=50_000_000"]
+        task += ["runner.final_eval_episodes=0", f"run_dir={folder}"]
+        spent, minutes = 0, row.minutes
+    minutes *= REFERENCE_SPEED / release_speed()
+    subprocess.run([*DQN, "train", *task, f"runner.max_minutes={minutes}"], check=True)
+    subprocess.run([*DQN, "evaluate", f"checkpoint={folder}", "device=cpu"], check=True)
+    timing = {"minutes": spent + minutes, "release_speed": release_speed()}
+    (folder / TIMING).write_text(json.dumps(timing))
+    return folder
 
 
 def draw(axes, folder, label):
@@ -83,33 +124,44 @@ def draw(axes, folder, label):
     axes.plot(moments / 60, means, "o", color=line.get_color(), markersize=4)
 
 
+def meets(name, means):
+    target = ROWS[name].target
+    if name == "pong":
+        worst, second, *_ = sorted(means)
+        return worst >= PONG_FLOOR and second >= target
+    return target is None or median(means) >= target
+
+
 def measure(name, axes):
     """Returns a Markdown table, and whether the target is met."""
     row, means = ROWS[name], []
     lines = [
         f"{row.title}, {row.minutes} minutes\n",
-        "| Seed | Mean (95% interval) | Distinct episodes | Steps | Frames | Steps a second |",
-        "|---|---|---|---|---|---|",
+        "| Seed | Mean (95% interval) | Distinct episodes | Steps | Frames | Real minutes | "
+        "Release's speed over 750 |",
+        "|---|---|--:|--:|--:|--:|--:|",
     ]
     for seed in range(row.seeds):
-        folder = FOLDER / f"{name}-seed{seed}"
-        run, result = train_and_score(row, seed, folder)
+        files = RunFolder(train_and_score(name, seed))
+        run, result = read(files.summary), read(files.evaluation)
+        timing = read(files.path / TIMING)
         low, high = result["mean_interval"]
         means.append(result["mean"])
         lines.append(
             f"| {seed} | {result['mean']:.1f} ({low:.1f} to {high:.1f}) | "
             f"{result['distinct_episodes']} | {run['steps']:,} | {4 * run['steps']:,} | "
-            f"{run['steps_per_second']:,.0f} |"
+            f"{timing['minutes']:.1f} | {timing['release_speed'] / REFERENCE_SPEED:.2f} |"
         )
-        draw(axes, folder, f"seed {seed}")
+        draw(axes, files.path, f"seed {seed}")
     axes.plot([], [], "-", color="grey", label=f"training, mean of {WINDOW_EPISODES} episodes")
     axes.plot([], [], "o", color="grey", markersize=4, label="evaluation")
-    axes.set(title=f"{row.title}: agent=fast", xlabel="Minutes since the command", ylabel="Score")
+    title = f"{row.title}: agent=sprint"
+    axes.set(title=title, xlabel="Minutes since the command", ylabel="Score")
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
     lines.append(f"\nMedian {median(means):.1f}, for a target of {row.target}\n")
-    return "\n".join(lines), median(means) >= row.target
+    return "\n".join(lines), meets(name, means)
 
 
 def main():
@@ -122,10 +174,12 @@ def main():
         parser.error(f"there is no row {unknown.pop()}. Choose from {', '.join(ROWS)}.")
     size = (7, 3.2 * len(names))
     figure, panels = plt.subplots(len(names), figsize=size, layout="constrained", squeeze=False)
-    tables, met = zip(*map(measure, names, panels[:, 0]), strict=True)
+    results = {name: measure(name, axes) for name, axes in zip(names, panels[:, 0], strict=True)}
     figure.savefig(options.plot, dpi=120)
-    print("", *tables, sep="\n")
-    verdict(all(met), "each median at its target")
+    print(*(table for table, _ in results.values()), sep="\n")
+    missed = {name for name, (_, met) in results.items() if not met}
+    too_few = len(missed & set(ATARI5)) > len(ATARI5) - FEWEST_ATARI5
+    verdict(not (too_few or missed - set(ATARI5)), "each row's target, and 3 of Atari-5's")
 
 
 if __name__ == "__main__":
