@@ -23,7 +23,7 @@ hydra:
       Train an agent of the DQN family.
 
         python train.py env=breakout                  standard DQN
-        python train.py env=pong agent=fast           a small agent, made for CPUs
+        python train.py env=pong agent=sprint         a small agent, made for CPUs
         python train.py -m name=test seed=0,1,2       one run for each value
         python train.py resume=RUN_FOLDER             go on with a run
 

@@ -1,24 +1,27 @@
 # @package _global_
-# A small agent for CPUs, with a finer feature map than fast. One recipe for all games.
+# A small agent for CPUs, made to score soon and to go on learning. One recipe for all games.
 defaults:
   - fast
   - _self_
 
 agent:
   network:
-    encoder: medium
     head: hl_gauss
     noisy: false
+  # Once the agent plays well, actions differ little in value, and large steps would blur that.
   optimizer:
-    learning_rate: 5e-4
+    learning_rate: 6e-4
+    final_learning_rate_fraction: 0.3
+    decay_steps: 175_000
   # Long returns spread the first rewards quickly, and short ones are less biased later on.
   horizon:
     start_n_step: 8
-    start_gamma: 0.97
+    start_gamma: 0.95
     decay_updates: 10_000
   n_step: 2
   gamma: 0.99
 
 buffer:
+  priority_exponent: 0.8
   importance_end: 1.0
-  importance_steps: 250_000
+  importance_steps: 1_000_000

@@ -60,7 +60,7 @@ def banner(
     heavy = spec.is_image and agent.network.has_large_encoder
     long = runner.total_steps / agent.steps_per_update > SLOW_UPDATES and (minutes or 120) >= 120
     if resources.device.type == "cpu" and heavy and long:
-        lines.append("This run will take many hours on a CPU. agent=fast learns in minutes.")
+        lines.append("This run will take many hours on a CPU. agent=sprint learns in minutes.")
     return "\n".join(lines)
 
 

@@ -47,7 +47,7 @@ CASES = {
         "optimizer": {"max_gradient_norm": 0.05},
         "policy_average_updates": 3,
     },
-    "sprint": {"network": {**FAST, "encoder": "medium", "head": "hl_gauss", "noisy": False}},
+    "medium": {"network": {**FAST, "encoder": "medium", "head": "hl_gauss", "noisy": False}},
     "rainbow": {"network": RAINBOW, "target": {"rule": "double", "tau": 0.3}},
     "soft c51": {"network": {"head": "c51", "c51": {"low": -1, "high": 1}}, "target": SOFT},
     "hl_gauss": {"network": {"head": "hl_gauss", "layer_norm": True}, "target": {"rule": "double"}},

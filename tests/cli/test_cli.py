@@ -130,7 +130,7 @@ def test_a_pipe_gets_plain_lines(capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert re.search(r"^200/600 steps, .* left \(evaluating\)\n  recent score", printed, re.M)
     assert max(len(line) for line in printed.splitlines() if "steps/s" in line) <= 80
-    assert "agent=fast" not in printed
+    assert "agent=sprint" not in printed
 
 
 def test_a_long_cpu_run_names_the_fast_agent(capsys, monkeypatch):
@@ -138,7 +138,7 @@ def test_a_long_cpu_run_names_the_fast_agent(capsys, monkeypatch):
     monkeypatch.setattr("dqn.training.estimate.MEASURE_WARMUP_STEPS", 100)
     result = run("env=breakout", "device=cpu", "runner.threads=1", "dry_run=true")
     printed = capsys.readouterr().out
-    assert re.search("hours on a CPU. agent=fast", printed)
+    assert re.search("hours on a CPU. agent=sprint", printed)
     assert re.search(r"of memory .* of disk", printed, re.S)
     assert result["seconds"] == pytest.approx(1e7 / result["steps_per_second"])
     assert os.listdir() == []
