@@ -34,8 +34,7 @@ GAMES = {
 WITHOUT = {
     "HL-Gauss for C51": "agent.network.head=c51",
     "no noisy layers": "agent.network.noisy=true",
-    "the learning rate": "agent.optimizer.learning_rate=1e-3 agent.optimizer.decay_steps=1_000_000 "
-    "agent.optimizer.final_learning_rate_fraction=0.25",
+    "half the learning rate": "agent.optimizer.learning_rate=1e-3",
     "a shrinking n": "agent.horizon.start_n_step=null agent.n_step=4",
     "a rising gamma": "agent.horizon.start_gamma=null agent.gamma=0.98",
     "sharper priorities": "buffer.priority_exponent=0.5",

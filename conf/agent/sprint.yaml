@@ -8,11 +8,8 @@ agent:
   network:
     head: hl_gauss
     noisy: false
-  # Once the agent plays well, actions differ little in value, and large steps would blur that.
   optimizer:
-    learning_rate: 6e-4
-    final_learning_rate_fraction: 0.3
-    decay_steps: 175_000
+    learning_rate: 5e-4
   # Long returns spread the first rewards quickly, and short ones are less biased later on.
   horizon:
     start_n_step: 8
@@ -24,4 +21,4 @@ agent:
 buffer:
   priority_exponent: 0.8
   importance_end: 1.0
-  importance_steps: 1_000_000
+  importance_steps: 250_000
