@@ -12,7 +12,6 @@ measure anew. This has no target.
 """
 
 import argparse
-import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -20,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dqn.runs.folder import RunFolder
+from dqn import api
 from dqn.support.hardware import usable_cores
 
 from harness import DQN
@@ -58,7 +57,7 @@ def train(game, seed):
     one_core = ["runner.threads=1", "runner.workers=0", f"seed={seed}", f"run_dir={folder}"]
     command = [*DQN, "train", *task, *scoring, *one_core]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return json.loads(RunFolder(folder).summary.read_text())["eval_score"]
+    return api.load_run(folder).summary["eval_score"]
 
 
 def worths(scores):
