@@ -25,6 +25,14 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def seeded_networks():
+    """A network that a test builds must not depend on which tests ran before."""
+    import torch
+
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     """Tests run side by side, and torch's threads stall when they share cores."""
