@@ -42,12 +42,14 @@ def banner(
     budget = f"{runner.total_steps:,} steps" + (f" or {minutes:g} minutes" if minutes else "")
     if 0 < runner.warmup_steps < runner.total_steps:
         budget += f", of which the first {runner.warmup_steps:,} have no updates"
+    goal = runner.stop_at_score
     rows = {
         "Game": f"{settings.env.id}, {spec.num_actions} actions, seed {settings.seed}",
         "Input": describe_inputs(settings, spec),
         "Protocol": rules,
         "Agent": f"{settings.choices.get('agent', 'custom')}: {', '.join(learning)}",
         "Budget": budget,
+        **({} if goal is None else {"Goal": f"it stops once an evaluation reaches {goal:g}"}),
         "Machine": f"{resources.device} (threads: {resources.threads}, envs: {runner.num_envs}, "
         f"env workers: {resources.workers})",
     } | rows
@@ -162,7 +164,8 @@ def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[fl
     left = min(seconds_allowed, (total - progress.steps) / speed if speed else float("inf"))
     headline = f"{progress.steps:,}/{total:,} steps"
     if left < float("inf"):
-        headline += f", {duration(left)} left"
+        may_stop_sooner = runner.settings.runner.stop_at_score is not None
+        headline += f", {'at most ' * may_stop_sooner}{duration(left)} left"
     if evaluating or runner.warming_up:
         headline += " (evaluating)" if evaluating else " (warming up)"
     score = runner.reporter.recent_score

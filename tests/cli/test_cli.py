@@ -133,6 +133,14 @@ def test_a_pipe_gets_plain_lines(capsys, monkeypatch):
     assert "agent=sprint" not in printed
 
 
+def test_a_goal_is_announced_and_makes_the_time_left_an_upper_bound(capsys, monkeypatch):
+    monkeypatch.setattr(terminal, "PLAIN_SECONDS", 0)
+    run(*CARTPOLE, "runner.stop_at_score=0")
+    printed = capsys.readouterr().out
+    assert re.search(r"^Goal +it stops once an evaluation reaches 0$", printed, re.M)
+    assert re.search(r"^200/600 steps, at most .* left", printed, re.M)
+
+
 def test_a_long_cpu_run_names_the_fast_agent(capsys, monkeypatch):
     monkeypatch.setattr("dqn.training.estimate.MEASURE_SECONDS", 0.1)
     monkeypatch.setattr("dqn.training.estimate.MEASURE_WARMUP_STEPS", 100)
