@@ -179,7 +179,9 @@ def main():
     print(*(table for table, _ in results.values()), sep="\n")
     missed = {name for name, (_, met) in results.items() if not met}
     too_few = len(missed & set(ATARI5)) > len(ATARI5) - FEWEST_ATARI5
-    verdict(not (too_few or missed - set(ATARI5)), "each row's target, and 3 of Atari-5's")
+    spared = f", of which {len(ATARI5) - FEWEST_ATARI5} Atari-5 games may miss"
+    targets = f"the targets of {', '.join(names)}" + spared * bool(set(names) & set(ATARI5))
+    verdict(not (too_few or missed - set(ATARI5)), targets)
 
 
 if __name__ == "__main__":
