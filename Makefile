@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ARGS ?= env=pong agent=fast preprocessing=nature runner.total_steps=400_000
+ARGS ?= env=pong agent=sprint preprocessing=nature runner.stop_at_score=18 runner.iteration_steps=50_000
 # Hydra's and the shell's own $ in ARGS are not make's to expand.
 unexport ARGS
 # Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.

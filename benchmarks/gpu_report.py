@@ -39,7 +39,7 @@ def steps(device, run_folder):
     on_gpu, processes = device.type == "cuda", min(usable_cores(), MOST_TEST_PROCESSES)
     chosen = "cuda" if on_gpu else "cpu and (rainbow or pqn or priorities)"
     smaller = [] if on_gpu else ["--seconds=0.3", "--agents", "fast"]
-    pong = ["env=pong", "agent=fast", "preprocessing=nature", "runner.total_steps=400_000"]
+    pong = ["env=pong", "agent=sprint", "preprocessing=nature", "runner.total_steps=400_000"]
     brief = [f"runner.max_minutes={1 if on_gpu else 0.5}", "runner.final_eval_episodes=3"]
     return [
         Step("The doctor", ["-m", "dqn", "doctor", f"device={device}"], 70),
