@@ -38,6 +38,9 @@ class Stopwatch:
         self._spent[activity] += now - self._last
         self._last = now
 
+    def spent_on(self, *activities: str) -> float:
+        return sum(self._spent.get(activity, 0.0) for activity in activities)
+
     def shares(self) -> dict[str, float]:
         total = sum(self._spent.values())
         return {activity: spent / total for activity, spent in self._spent.items() if total}

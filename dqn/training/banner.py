@@ -161,7 +161,10 @@ def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[fl
     """The share done, a headline and details."""
     progress, total = runner.progress, runner.settings.runner.total_steps
     speed = progress.steps_per_second
-    left = min(seconds_allowed, (total - progress.steps) / speed if speed else float("inf"))
+    left = seconds_allowed
+    if speed:
+        pause_per_step = runner.watch.spent_on("evaluation", "saving") / progress.steps
+        left = min(left, (total - progress.steps) * (1 / speed + pause_per_step))
     headline = f"{progress.steps:,}/{total:,} steps"
     if left < float("inf"):
         may_stop_sooner = runner.settings.runner.stop_at_score is not None

@@ -1,6 +1,7 @@
 """The real command line, in real processes."""
 
 import json
+import math
 import os
 import pty
 import re
@@ -9,11 +10,15 @@ import sys
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from dqn.config.load import load_settings
 from dqn.support import terminal
+from dqn.support.progress import Progress, Stopwatch
+from dqn.training.banner import status
 
 from running import CARTPOLE, ENVIRONMENT, ROOT, atari, cli, dqn, run, scalars, summary
 
@@ -131,6 +136,22 @@ def test_a_pipe_gets_plain_lines(capsys, monkeypatch):
     assert re.search(r"^200/600 steps, .* left \(evaluating\)\n  recent score", printed, re.M)
     assert max(len(line) for line in printed.splitlines() if "steps/s" in line) <= 80
     assert "agent=sprint" not in printed
+
+
+@pytest.mark.parametrize(("seconds_allowed", "left"), [(math.inf, "2m 15s"), (100, "1m 40s")])
+def test_the_time_left_counts_evaluating_and_saving_but_not_the_set_up(seconds_allowed, left):
+    watch = Stopwatch()
+    watch.load_state_dict({"setup": 60, "learning": 10, "evaluation": 4, "saving": 1})
+    runner = SimpleNamespace(
+        settings=load_settings(["runner.total_steps=10_000"]),
+        progress=Progress(steps=1000, learning_steps=1000, learning_seconds=10),
+        watch=watch,
+        reporter=SimpleNamespace(recent_score=None),
+        warming_up=False,
+        epsilon=1,
+    )
+    _, headline, _ = status(runner, seconds_allowed, evaluating=False)
+    assert headline == f"1,000/10,000 steps, {left} left"
 
 
 def test_a_goal_is_announced_and_makes_the_time_left_an_upper_bound(capsys, monkeypatch):
