@@ -12,7 +12,6 @@ measure anew. This has no target.
 """
 
 import argparse
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -22,7 +21,7 @@ import numpy as np
 from dqn import api
 from dqn.support.hardware import usable_cores
 
-from harness import DQN
+from harness import train_on_one_core
 
 FOLDER = Path("outputs/ablation")
 GAMES = {
@@ -54,9 +53,7 @@ def train(game, seed):
     removed = [text for text, on in zip(WITHOUT.values(), DESIGN[seed], strict=True) if not on]
     task = " ".join(["agent=sprint", GAMES[game], *removed]).split()
     scoring = ["runner.eval_episodes=0", f"runner.final_eval_episodes={EPISODES}"]
-    one_core = ["runner.threads=1", "runner.workers=0", f"seed={seed}", f"run_dir={folder}"]
-    command = [*DQN, "train", *task, *scoring, *one_core]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    train_on_one_core(folder, *task, *scoring, f"seed={seed}")
     return api.load_run(folder).summary["eval_score"]
 
 

@@ -7,7 +7,6 @@ measure anew. A score is the mean of the training episodes that ended in the run
 """
 
 import csv
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 
 from dqn.support.hardware import usable_cores
 
-from harness import DQN, started, verdict
+from harness import started, train_on_one_core, verdict
 
 FOLDER = Path("outputs/family")
 AGENTS = "dqn double dueling per c51 qr iqn mdqn rainbow der drq pqn btr".split()  # noqa: SIM905
@@ -30,8 +29,7 @@ FACTOR = 3  # times random play's score
 def train(agent):
     steps, folder = LONGER.get(agent, STEPS), FOLDER / agent
     task = ["env=breakout", "experiment=short", f"agent={agent}", f"runner.total_steps={steps}"]
-    one_core = ["runner.threads=1", "runner.workers=0", f"run_dir={folder}"]
-    subprocess.run([*DQN, "train", *task, *one_core], check=True, stdout=subprocess.DEVNULL)
+    train_on_one_core(folder, *task)
     with (folder / "episodes.csv").open() as file:
         return steps, [(int(row["step"]), float(row["score"])) for row in csv.DictReader(file)]
 

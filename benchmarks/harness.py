@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import subprocess
 import sys
 import tempfile
 import time
@@ -40,6 +41,12 @@ def learning(*overrides):
         while runner.agent.updates < SETTLING_UPDATES:
             runner.step()
         yield runner
+
+
+def train_on_one_core(folder, *overrides):
+    """Trains quietly, so that one run can share the machine with others. It resumes `folder`."""
+    one_core = ["runner.threads=1", "runner.workers=0", f"run_dir={folder}"]
+    subprocess.run([*DQN, "train", *overrides, *one_core], check=True, stdout=subprocess.DEVNULL)
 
 
 def advance(runner, steps):

@@ -40,12 +40,13 @@ class Row(NamedTuple):
     preprocessing: str
     minutes: float
     seeds: int
-    target: float | None  # for the median over seeds
+    target: float | None  # for the median over seeds, unless there is a floor
     continues: str | None = None  # the shorter row whose run this one goes on from
+    floor: float | None = None  # if set, one seed may miss the target, but not this
 
 
 ROWS = {
-    "pong": Row("Pong, no sticky actions", "pong", "nature", 3, 5, 18),
+    "pong": Row("Pong, no sticky actions", "pong", "nature", 3, 5, 18, floor=10),
     "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 10, 3, 14.6),
     "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 10, 3, 30.5),
     "breakout-20": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 60, "breakout"),
@@ -66,7 +67,6 @@ ROWS |= {
     for game, score in ATARI5.items()
 }
 FEWEST_ATARI5 = 3
-PONG_FLOOR = 10  # for the one seed that may miss the target
 
 
 def read(path):
@@ -124,12 +124,11 @@ def draw(axes, folder, label):
     axes.plot(moments / 60, means, "o", color=line.get_color(), markersize=4)
 
 
-def meets(name, means):
-    target = ROWS[name].target
-    if name == "pong":
+def meets(row, means):
+    if row.floor is not None:
         worst, second, *_ = sorted(means)
-        return worst >= PONG_FLOOR and second >= target
-    return target is None or median(means) >= target
+        return worst >= row.floor and second >= row.target
+    return row.target is None or median(means) >= row.target
 
 
 def measure(name, axes):
@@ -161,7 +160,7 @@ def measure(name, axes):
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
     lines.append(f"\nMedian {median(means):.1f}, for a target of {row.target}\n")
-    return "\n".join(lines), meets(name, means)
+    return "\n".join(lines), meets(row, means)
 
 
 def main():

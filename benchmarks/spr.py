@@ -7,7 +7,6 @@ to measure anew. At 20,000 steps the longer one takes about two hours.
 """
 
 import argparse
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import numpy as np
 
 from dqn import api
 
-from harness import DQN
+from harness import train_on_one_core
 
 FOLDER = Path("outputs/spr")
 WEIGHTS = (5, 0)
@@ -29,9 +28,7 @@ def train(weight, options):
     task = [f"env={options.game}", "agent=spr", "preprocessing=nature"]
     budget = [f"runner.total_steps={options.steps}", "runner.iteration_steps=5000"]
     rest = [f"agent.loss_terms.spr.weight={weight}", "runner.eval_episodes=10"]
-    one_core = ["runner.threads=1", "runner.workers=0", f"run_dir={folder}"]
-    command = [*DQN, "train", *task, *budget, *rest, *one_core]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    train_on_one_core(folder, *task, *budget, *rest)
     return api.load_run(folder)
 
 
