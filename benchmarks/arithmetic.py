@@ -1,9 +1,10 @@
-"""Measure how near `agent=dqn` on Breakout comes to the limit of dense float32 arithmetic.
+"""Measure the speed of `agent=dqn` on Breakout against that of dense float32 arithmetic.
 
 python benchmarks/arithmetic.py
 
-The limit is the speed of a trainer that does nothing but the Nature network's multiplications, at
-the rate of one large matrix product on the same threads. It is a yardstick, and has no target.
+The yardstick is a trainer that does nothing but the Nature network's multiplications, at the rate
+of one large matrix product on the same threads. Ours can pass it by skipping repeated windows.
+This has no target.
 """
 
 from functools import partial
@@ -43,9 +44,9 @@ def main():
     overrides = ("env=breakout", "agent=dqn", "device=cpu", "runner.warmup_steps=1000")
     with learning(*overrides, "agent.epsilon.start=0.1") as runner:
         measures = [lambda: operations_per_second(matrix) / work, partial(advance, runner, 160)]
-        (limit, _), (speed, share) = in_turns(measures, rounds=15)
-    print(f"{work / 1e9:.2f} GFLOP a step at {limit * work / 1e9:.0f} GFLOP/s: {limit:.0f} steps/s")
-    print(f"agent=dqn: {speed:.0f} steps a second, {share:.0%} of that limit")
+        (dense, _), (speed, ratio) = in_turns(measures, rounds=15)
+    print(f"{work / 1e9:.2f} GFLOP a step at {dense * work / 1e9:.0f} GFLOP/s: {dense:.0f} steps/s")
+    print(f"agent=dqn: {speed:.0f} steps a second, {ratio:.2f} times that")
 
 
 if __name__ == "__main__":
