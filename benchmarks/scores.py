@@ -30,6 +30,7 @@ from release_source import release_source
 
 FOLDER = Path("outputs/scores")
 WINDOW_EPISODES = 16
+DOPAMINE_ITERATION_STEPS = 250_000
 REFERENCE_SPEED, REFERENCE_STEPS = 750, 100_000
 TIMING = "timing.json"
 
@@ -108,6 +109,13 @@ def train_and_score(name, seed):
     return folder
 
 
+def training_score(files, steps):
+    """The mean of the training episodes that ended in the last million frames, as in Dopamine."""
+    episodes = read_episodes(files.episodes)
+    recent = (episodes["phase"] == "train") & (episodes["step"] > steps - DOPAMINE_ITERATION_STEPS)
+    return episodes["score"][recent].mean()
+
+
 def draw(axes, folder, label):
     episodes = read_episodes(RunFolder(folder).episodes)
 
@@ -136,9 +144,9 @@ def measure(name, axes):
     row, means = ROWS[name], []
     lines = [
         f"{row.title}, {row.minutes} minutes\n",
-        "| Seed | Mean (95% interval) | Distinct episodes | Steps | Frames | Real minutes | "
-        "Release's speed over 750 |",
-        "|---|---|--:|--:|--:|--:|--:|",
+        "| Seed | Mean (95% interval) | Distinct episodes | Training score | Steps | Frames | "
+        "Real minutes | Release's speed over 750 |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
     ]
     for seed in range(row.seeds):
         files = RunFolder(train_and_score(name, seed))
@@ -148,7 +156,8 @@ def measure(name, axes):
         means.append(result["mean"])
         lines.append(
             f"| {seed} | {result['mean']:.1f} ({low:.1f} to {high:.1f}) | "
-            f"{result['distinct_episodes']} | {run['steps']:,} | {4 * run['steps']:,} | "
+            f"{result['distinct_episodes']} | {training_score(files, run['steps']):.1f} | "
+            f"{run['steps']:,} | {4 * run['steps']:,} | "
             f"{timing['minutes']:.1f} | {timing['release_speed'] / REFERENCE_SPEED:.2f} |"
         )
         draw(axes, files.path, f"seed {seed}")
