@@ -48,9 +48,9 @@ def load(overrides):
     """Returns the seconds to the first step, the peak memory until then, and the replay's size."""
     run, started, loaded = Runner.run, time.perf_counter(), []
 
-    def measured_run(runner, supervisor):
+    def measured_run(runner, *arguments, **options):
         loaded.extend((time.perf_counter() - started, memory("VmHWM"), runner.replay.size))
-        return run(runner, supervisor)
+        return run(runner, *arguments, **options)
 
     Runner.run = measured_run
     train(load_settings(overrides))
