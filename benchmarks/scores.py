@@ -22,6 +22,8 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 import numpy as np
 
+from dqn.analysis.baselines.dopamine import WINDOW_FRAMES
+from dqn.analysis.results import trailing_means
 from dqn.runs.episodes import read_episodes
 from dqn.runs.folder import RunFolder
 
@@ -30,7 +32,6 @@ from release_source import release_source
 
 FOLDER = Path("outputs/scores")
 WINDOW_EPISODES = 16
-DOPAMINE_ITERATION_STEPS = 250_000
 REFERENCE_SPEED, REFERENCE_STEPS = 750, 100_000
 TIMING = "timing.json"
 
@@ -112,8 +113,8 @@ def train_and_score(name, seed):
 def training_score(files, steps):
     """The mean of the training episodes that ended in the last million frames, as in Dopamine."""
     episodes = read_episodes(files.episodes)
-    recent = (episodes["phase"] == "train") & (episodes["step"] > steps - DOPAMINE_ITERATION_STEPS)
-    return episodes["score"][recent].mean()
+    rows = episodes[episodes["phase"] == "train"]
+    return trailing_means(4 * rows["step"], rows["score"], np.array([4 * steps]), WINDOW_FRAMES)[0]
 
 
 def draw(axes, folder, label):
