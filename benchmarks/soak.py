@@ -30,14 +30,22 @@ def half_written(folder):
     return set(folder.rglob(".*.partial"))
 
 
+def steps_made(folder):
+    return summary(folder)["steps"] if RunFolder(folder).summary.exists() else 0
+
+
 def kill_once(overrides, folder, rng):
     """Starts the run, ends it at a random moment, and says what kind of moment that was."""
+    steps_before = steps_made(folder)
     log = RunFolder(folder).log
     banners = log.read_text().count("Protocol") if log.exists() else 0
     moment = rng.choices(["a save", "any time", "SIGTERM"], weights=[5, 4, 1])[0]
     with background(*overrides, f"run_dir={folder}") as process:
         wait_for(lambda: log.read_text().count("Protocol") > banners, process)
-        time.sleep(rng.uniform(0, 1.5))  # from here on it restores, trains, evaluates and saves
+        # Restoring can outlast the delay below, so without this the run would stay at one step.
+        if rng.random() < 2 / 3:
+            wait_for(lambda: steps_made(folder) > steps_before, process)
+        time.sleep(rng.uniform(0, 1.5))
         stale = half_written(folder)
         while moment == "a save" and process.poll() is None and not half_written(folder) - stale:
             pass
@@ -61,7 +69,7 @@ def main():
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    rng, moments = random.Random(options.seed), Counter()
+    rng, moments, places = random.Random(options.seed), Counter(), set()
     overrides = [*atari("breakout"), "runner.num_envs=3", "runner.workers=1"]
     overrides += ["runner.iteration_steps=500", "buffer.capacity=2000", f"seed={options.seed}"]
 
@@ -70,8 +78,10 @@ def main():
         endless = [*overrides, "runner.total_steps=1e6", "checkpoint.period_minutes=0.003"]
         for kill in range(options.kills):
             moments[kill_once(endless, broken, rng)] += 1
-            print(f"{kill + 1}/{options.kills}: {dict(moments)}", flush=True)
-        budget = f"runner.total_steps={summary(broken)['steps'] + 1000}"
+            places.add(steps := steps_made(broken))
+            print(f"{kill + 1}/{options.kills}, at step {steps:,}: {dict(moments)}", flush=True)
+        assert len(places) > options.kills / 2, "Most kills met the run at the same few steps."
+        budget = f"runner.total_steps={steps_made(broken) + 1000}"
         finish([*overrides, budget], broken)
         finish([*overrides, budget], unbroken)
         assert_same_run(broken, unbroken)
@@ -80,8 +90,9 @@ def main():
         assert not half_written(broken)
         assert not complaints(RunFolder(broken).log.read_text())
         print(
-            f"After {options.kills} kills, {result['steps']:,} steps and {len(episodes(broken))} "
-            "episodes, the weights, optimiser, priorities and logs equal the unbroken run's."
+            f"After {options.kills} kills at {len(places)} different steps, in a run of "
+            f"{result['steps']:,} steps and {len(episodes(broken))} episodes, "
+            "the weights, optimiser, priorities and logs equal the unbroken run's."
         )
 
 
