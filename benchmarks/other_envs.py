@@ -44,7 +44,9 @@ TASKS = {
         0.9,
         10,
     ),
-    "minatar": Task("env=minatar agent.n_step=3 runner.stop_at_score=13", 10, 10),
+    "minatar": Task(
+        "env=minatar agent.n_step=3 runner.eval_episodes=30 runner.stop_at_score=13", 10, 10
+    ),
 }
 
 
