@@ -1,9 +1,7 @@
-"""Makes a report's figures, each with its caption, and writes them with their data."""
+"""Makes a report's figures, each with its caption, and lists their data."""
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
@@ -17,13 +15,7 @@ from dqn.analysis.formats import Rows
 from dqn.analysis.results import phase_of
 from dqn.settings import ReportSettings
 from dqn.support import plotting
-from dqn.support.spreadsheets import read_text
 
-FIGURE_NAMES = (
-    r"((training|evaluation)-(frames|time)|"
-    r"(aggregates|profiles|improvement|iqm)(-training|-evaluation)?(-\d+)?)"
-)
-CURVES = "curves.csv"
 BAND = "Lines are means over seeds, and bands are 95% bootstrap intervals."
 LONGEST_FILE_NAME = 60
 Picture = tuple[bytes, str]  # a PNG and its caption
@@ -32,11 +24,11 @@ Picture = tuple[bytes, str]  # a PNG and its caption
 class Gallery:
     """Use it inside `looks.paper_style`."""
 
-    def __init__(self, folder: Path, study: Study, settings: ReportSettings) -> None:
-        self._folder, self._study, self._settings = folder, study, settings
+    def __init__(self, study: Study, settings: ReportSettings) -> None:
+        self.files: dict[str, bytes] = {}  # the figures so far, by their names
+        self._study, self._settings = study, settings
         self._maker = CurveMaker(study, settings.smoothing, settings.max_frames)
         self._looks = figures.looks_of(study.variants)
-        self._names: set[str] = set()
         self._curves: dict[str, Curves] = {}
         self._profiles: dict[str, Comparison] = {}
 
@@ -72,7 +64,7 @@ class Gallery:
         pictures = []
         for metric, logged in metrics.items():
             name = "metric-" + re.sub(r"\W+", "-", metric).lower()[:LONGEST_FILE_NAME]
-            while name in self._names:
+            while name in self._curves:
                 name += "_"
             content = self._maker.metric(metric, logged)
             caption = f"{content.label} against {_units(content)}. {BAND}"
@@ -99,22 +91,9 @@ class Gallery:
     def data(self) -> dict[str, Rows]:
         """What the figures so far show, by the name of its file."""
         return {
-            CURVES: tables.curves(self._curves),
+            "curves.csv": tables.curves(self._curves),
             "profiles.csv": tables.profiles(self._profiles),
         }
-
-    def remove_stale(self) -> None:
-        """Deletes the figures that an earlier report left and this one does not have.
-
-        Call it before the new `curves.csv` is written.
-        """
-        metrics = set()
-        with suppress(FileNotFoundError):  # only a name that it lists is known to be ours
-            metrics = {*re.findall(r"^metric-[\w-]+", read_text(self._folder / CURVES), re.M)}
-        for path in self._folder.iterdir():
-            is_ours = re.fullmatch(FIGURE_NAMES, path.stem) or path.stem in metrics
-            if is_ours and path.suffix in (".png", ".pdf") and path.stem not in self._names:
-                path.unlink()
 
     def _add_curves(self, name: str, content: Curves, caption: str, phase: str = "") -> Picture:
         self._curves[name], settings = content, self._settings
@@ -136,9 +115,9 @@ class Gallery:
         return found
 
     def _add(self, name: str, figure: Figure, caption: str) -> Picture:
-        self._names.add(name)
-        plotting.save(figure, self._folder / f"{name}.pdf")
-        return plotting.save(figure, self._folder / f"{name}.png"), caption
+        for file in (f"{name}.pdf", f"{name}.png"):
+            self.files[file] = plotting.render(figure, file)
+        return self.files[f"{name}.png"], caption
 
 
 def _units(content: Curves) -> str:

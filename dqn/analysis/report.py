@@ -17,11 +17,17 @@ from dqn.runs.discovery import find_runs
 from dqn.settings import ReportSettings
 from dqn.settings.keys import idle_keys
 from dqn.support import plotting
-from dqn.support.files import user_path, write_text
-from dqn.support.pages import write_page
+from dqn.support.files import user_path
+from dqn.support.own_files import refuse_others, write_own
+from dqn.support.pages import render_page, unrecorded_files
 from dqn.support.terminal import say
 
 KINDS = dict(zip(("eval", "best", "train"), SCORES, strict=True))
+PAGE = "report.html"
+TABLES = (
+    *("scores.csv", "scores.md", "scores.tex", "aggregates.csv", "aggregates.tex", "curves.csv"),
+    *("profiles.csv", "improvement.csv", "hyperparameters.tex", "runs.csv", "flags.csv"),
+)
 
 
 def write_report(settings: ReportSettings) -> Path:
@@ -31,6 +37,9 @@ def write_report(settings: ReportSettings) -> Path:
             say(f"Warning: {key} has no effect, because {reason}.")
     with paper_style(settings):  # a wrong font or style is refused before the runs are read
         root, runs = find_runs(settings.runs)
+    output = user_path(settings.output) if settings.output else root / "report"
+    unrecorded = unrecorded_files(output / PAGE, "Settings that differ", TABLES)
+    refuse_others(output, "report", [PAGE, *TABLES], unrecorded)  # before the slow work
     study = build_study(runs, settings)
     metrics = read_logged(study, settings.plot) if settings.plot else {}
     kinds = _kinds(study, settings)
@@ -48,20 +57,17 @@ def write_report(settings: ReportSettings) -> Path:
         study.flags.append(Flag("no font", "; ".join(undrawable), meaning))
     study.flags = list(dict.fromkeys(study.flags))
 
-    output = user_path(settings.output) if settings.output else root / "report"
-    output.mkdir(parents=True, exist_ok=True)
     with paper_style(settings, names):
-        gallery = Gallery(output, study, settings)
+        gallery = Gallery(study, settings)
         curves = [*gallery.learning_curves(), *gallery.aggregate_curves()]
         curves += gallery.metric_curves(metrics)
         sections = [_section(one, one.score == kinds[0], gallery) for one in comparisons]
-    gallery.remove_stale()
     for_paper = {
         "scores": paper_tables.scores(study, kinds),
         "aggregates": paper_tables.aggregates(study, comparisons),
         "hyperparameters": paper_tables.hyperparameters(study),
     }
-    _write_tables(output, study, comparisons, gallery.data(), for_paper)
+    files = gallery.files | _tables(study, comparisons, gallery.data(), for_paper)
 
     overview = (
         f"Runs: {len(runs)}, of which {len(study.counted)} count. Games: {len(study.games)}. "
@@ -69,9 +75,8 @@ def write_report(settings: ReportSettings) -> Path:
     )
     if baselines := sum(variant.is_baseline for variant in study.variants):
         overview += f" Baselines: {baselines}."
-    write_page(
-        output / "report.html",
-        "report.html",
+    files[PAGE] = render_page(
+        PAGE,
         title=root.name,
         overview=overview,
         flags=study.flags,
@@ -82,11 +87,12 @@ def write_report(settings: ReportSettings) -> Path:
         settings=tables.settings(study),
         runs=[[_brief(cell) for cell in row] for row in tables.runs(study)],
     )
+    write_own(output, "report", files, unrecorded, remove_stale=True)
     console.print_scores(study, kinds)
     say(f"\n{overview}")
     console.print_flags(study)
-    say(f"Wrote this page, with figures and tables beside it:\n  {output / 'report.html'}")
-    return output / "report.html"
+    say(f"Wrote this page, with figures and tables beside it:\n  {output / PAGE}")
+    return output / PAGE
 
 
 def _kinds(study: Study, settings: ReportSettings) -> list[str]:
@@ -113,13 +119,12 @@ def _section(comparison: Comparison, is_main: bool, gallery: Gallery) -> dict[st
     }
 
 
-def _write_tables(
-    output: Path,
+def _tables(
     study: Study,
     comparisons: Sequence[Comparison],
     figure_data: dict[str, Rows],
     for_paper: dict[str, Table],
-) -> None:
+) -> dict[str, bytes]:
     headings, *aggregates = tables.aggregates(study, comparisons)
     data = figure_data | {
         "scores.csv": tables.scores(study),
@@ -131,8 +136,7 @@ def _write_tables(
     texts = {name: to_csv(rows) for name, rows in data.items()}
     texts["scores.md"] = to_markdown(tables.scores_shown(study), 2, tables.scores_note(study))
     texts |= {f"{name}.tex": to_latex(rows, 1, note) for name, (rows, note) in for_paper.items()}
-    for name, text in texts.items():
-        write_text(output / name, text)
+    return {name: text.encode() for name, text in texts.items()}
 
 
 def _brief(cell: object) -> object:

@@ -8,9 +8,11 @@ from dqn.envs.protocol import describe_protocol
 from dqn.inspection import pictures, tables
 from dqn.inspection.probe import Probe
 from dqn.support import plotting
-from dqn.support.pages import write_page
+from dqn.support.own_files import write_own
+from dqn.support.pages import render_page, unrecorded_files
 from dqn.support.terminal import say, table
 
+PAGE = "inspect.html"
 CAPTIONS = {
     "stages": "A screen at each stage. Orange is cut away, and yellow is cut though it moved.",
     "transition": "A state's frames in time order, above those of its next state.",
@@ -21,11 +23,11 @@ CAPTIONS = {
 
 def show_probe(probe: Probe, output: Path) -> None:
     def saved(name: str, figure: Figure) -> tuple[bytes, str]:
-        return plotting.save(figure, output / f"{name}.png"), CAPTIONS[name]
+        files[f"{name}.png"] = png = plotting.render(figure, f"{name}.png")
+        return png, CAPTIONS[name]
 
     settings = probe.settings
-    output.mkdir(parents=True, exist_ok=True)
-    (output / "stages.png").unlink(missing_ok=True)  # vector observations have no stages
+    files: dict[str, bytes] = {}
     with plotting.style():
         stages = saved("stages", pictures.stages(probe.stages)) if probe.stages else None
         counts = [tables.actions(probe), tables.rewards(probe), tables.ends(probe)]
@@ -40,16 +42,17 @@ def show_probe(probe: Probe, output: Path) -> None:
     overview = (
         f"From {probe.source}. Protocol: {describe_protocol(settings.env, settings.preprocessing)}."
     )
-    write_page(
-        output / "inspect.html",
-        "inspect.html",
+    files[PAGE] = render_page(
+        PAGE,
         title=f"What the agent sees in {settings.env.id}",
         overview=overview,
         verdicts=probe.verdicts,
         sections=sections,
     )
+    unrecorded = unrecorded_files(output / PAGE, "The ring")
+    write_own(output, "inspect", files, unrecorded, remove_stale=True)
     shown = [one for _, _, section_tables in sections for one in section_tables] + [
         tables.checks(probe)
     ]
     say("\n\n".join([f"{settings.env.id}. {overview}", *(table(*one) for one in shown)]))
-    say(f"\nWrote {output / 'inspect.html'}, with its pictures beside it.")
+    say(f"\nWrote {output / PAGE}, with its pictures beside it.")

@@ -5,15 +5,12 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
-
-from dqn.support.files import write_bytes
 
 FONT = "DejaVu Sans"  # ships with matplotlib
 DPI = 130
@@ -48,11 +45,11 @@ def drawable(text: str) -> str:
     return "".join(c if c == "\n" or _font_with(c) else f"[U+{ord(c):04X}]" for c in text)
 
 
-def save(figure: Figure, path: Path) -> bytes:
-    buffer = io.BytesIO()
-    undated = {"CreationDate": None} if path.suffix == ".pdf" else None  # so it repeats exactly
-    figure.savefig(buffer, format=path.suffix[1:], dpi=max(DPI, figure.dpi), metadata=undated)
-    write_bytes(path, buffer.getvalue())
+def render(figure: Figure, name: str) -> bytes:
+    """Returns the content of a file of that name, whose suffix gives the format."""
+    buffer, kind = io.BytesIO(), name.rpartition(".")[2]
+    undated = {"CreationDate": None} if kind == "pdf" else None  # so it repeats exactly
+    figure.savefig(buffer, format=kind, dpi=max(DPI, figure.dpi), metadata=undated)
     return buffer.getvalue()
 
 

@@ -170,13 +170,13 @@ def test_text_fits_every_figure(games, keys, monkeypatch):
     Path("zaxxon_CNN.json").write_text(dopamine_json())
     checked = []
 
-    def check(figure, path):
-        if path.suffix == ".pdf":
+    def check(figure, name):
+        if name.endswith(".pdf"):
             assert_all_text_is_clear(figure)
-            checked.append(path.stem)
+            checked.append(name)
         return b""
 
-    monkeypatch.setattr("dqn.support.plotting.save", check)
+    monkeypatch.setattr("dqn.support.plotting.render", check)
     assert dqn("report", "runs=runs", "baselines=zaxxon_CNN.json", *keys) == 0
     assert len(checked) == 9
 

@@ -12,11 +12,8 @@ import numpy as np
 import pytest
 
 from dqn.analysis import figures
-from dqn.analysis.gallery import Gallery
-from dqn.analysis.looks import paper_style
 from dqn.runs.episodes import HEADER
 from dqn.runs.folder import TIME_FORMAT
-from dqn.settings import ReportSettings
 
 from made_runs import make_run
 from policies import make_policy
@@ -229,10 +226,6 @@ def test_a_real_run_is_read_as_its_summary_and_its_event_files_have_it():
     assert [(float(row["x"]), float(row["value"])) for row in by_iteration] == [
         (200 * (iteration + 1), count) for iteration, count in logged["Train/NumEpisodes"]
     ]
-    Path("runs/report/metric-mine.png").touch()
-    with paper_style(ReportSettings()):
-        Gallery(Path("runs/report"), study(), ReportSettings()).remove_stale()
-    assert [path.name for path in Path("runs/report").glob("*.p??")] == ["metric-mine.png"]
     assert "Did you mean Learner/QValue?" in dqn("report", "runs=runs", "plot=Learner/Q")
 
     assert dqn("evaluate", "checkpoint=runs/one", "episodes=3") == 0

@@ -8,7 +8,7 @@ from unittest import mock
 from dqn.analysis.study import build_study
 from dqn.runs.discovery import find_runs
 from dqn.settings import ReportSettings
-from dqn.support.plotting import save
+from dqn.support.plotting import render
 
 from running import dqn
 
@@ -20,15 +20,12 @@ def report(*arguments, drawn=()):
     """
     figures = {}
 
-    def save_some(figure, path):
-        figures[path.stem] = figure
-        if path.name in drawn:
-            return save(figure, path)
-        path.touch()
-        return b""
+    def render_some(figure, name):
+        figures[Path(name).stem] = figure
+        return render(figure, name) if name in drawn else name.encode()
 
     with (
-        mock.patch("dqn.support.plotting.save", save_some),
+        mock.patch("dqn.support.plotting.render", render_some),
         mock.patch("dqn.analysis.figures._laid_out", lambda figure: figure),
     ):
         assert dqn("report", "runs=runs", *arguments) == 0

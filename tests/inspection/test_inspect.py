@@ -130,7 +130,7 @@ def test_a_sound_pipeline_passes(overrides, monkeypatch):
 )
 def test_statistical_checks_fail_inspect_and_warn_training(check, said, patch, monkeypatch, capsys):
     wrap(monkeypatch, *patch)
-    monkeypatch.setattr("dqn.support.plotting.save", lambda *_: b"")  # other tests draw these
+    monkeypatch.setattr("dqn.support.plotting.render", lambda *_: b"")  # other tests draw these
     assert "These checks failed" in dqn("inspect", *NOISE, "steps=600", "output=look")
     assert re.search(f"FAIL +{check}.*{said}", capsys.readouterr().out)
     assert said in Path("look/inspect.html").read_text()
