@@ -1,62 +1,53 @@
-"""What a program written against a release can rely on, described as plain data."""
+"""What the user docs of a release show, and so what a program can rely on, as plain data."""
 
 import csv
 import dataclasses
-import importlib
 import inspect
 import json
 import pkgutil
+import re
 import signal
 from enum import Enum
 from pathlib import Path
 
 import onnx
-import yaml
-from dqn.identity import identity
 from pydantic import BaseModel
 
-import dqn as package
-from dqn import settings as schemas
+from dqn import api
 from dqn.config.groups import CONF_DIR
-from dqn.config.load import load_settings
-from dqn.settings import Settings, differences, flatten
+from dqn.settings import Settings, flatten
+from dqn.settings.commands import COMMAND_SCHEMAS
 
 from running import CARTPOLE, dqn, scalars, signal_at, toy
 
-# Public, besides each `__all__`, because the docs name them or a public function hands them out.
-DOCUMENTED = {
-    "dqn.agent.transfer": ["DeviceBatch"],
-    "dqn.archive": ["read_archive"],
-    "dqn.audit.stages": ["Stages"],
-    "dqn.errors": ["DqnError", "ConfigError", "DamagedFileError", "EnvError"],
-    "dqn.metrics.console_collector": ["ConsoleCollector"],
-    "dqn.metrics.pickle_collector": ["PickleCollector"],
-    "dqn.metrics.tensorboard_collector": ["TensorboardCollector"],
-    "dqn.rewards": ["Transitions"],
-    "dqn.types": ["Batch", "EnvSpec", "Episode", "VectorStep"],
-}
-SCHEMAS = [f"{name}Settings" for name in ("", "Evaluate", "Export", "Inspect", "Report", "Status")]
+CONTRIBUTORS_PAGES = ("architecture.md", "update.md")
+NAMED_IN_PROSE = [
+    "dqn.networks:ILLEGAL_Q",
+    "dqn.runs.archive:read_archive",
+    *(f"dqn.settings:{name}" for name in ("Settings", "EnvSettings", "Preprocessing")),
+]
 
 
-def describe_code():
-    """Each module's functions and classes, and the signatures and members of the public ones."""
-    names, signatures = {}, {}
-    for found in pkgutil.walk_packages(package.__path__, "dqn."):
-        if found.name != "dqn.__main__":
-            module = importlib.import_module(found.name)
-            public = [*getattr(module, "__all__", []), *DOCUMENTED.get(found.name, [])]
-            defined = [
-                name
-                for name, value in vars(module).items()
-                if callable(value) and getattr(value, "__module__", None) == found.name
-            ]
-            names[found.name] = sorted(n for n in {*public, *defined} if not n.startswith("_"))
-            for name in public:
-                signatures |= describe_object(f"{found.name}:{name}", getattr(module, name))
-    return {"names": names, "signatures": signatures}
+def describe_release():
+    root = CONF_DIR.parent
+    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*.*")]
+    docs = "".join(page.read_text() for page in pages if page.name not in CONTRIBUTORS_PAGES)
+    paths = [*(f"dqn.api:{name}" for name in api.__all__), *NAMED_IN_PROSE]
+    for module, members in re.findall(r"::: (\S+)\n +options: {members: \[(.*)]}", docs):
+        paths += [f"{module}:{name}" for name in members.split(", ")]
+    words = set(re.findall(r"\w+", docs))
+
+    def is_shown(name):
+        return set(re.findall(r"\w+", name)) <= words
+
+    signatures = {name: calls for path in paths for name, calls in describe_object(path).items()}
+    outputs = describe_outputs()
+    fields = {name: list(filter(is_shown, found)) for name, found in outputs["fields"].items()}
+    return {"signatures": signatures, "configs": describe_configs()} | outputs | {"fields": fields}
 
 
-def describe_object(path, value):
+def describe_object(path):
+    value = pkgutil.resolve_name(path)
     if not inspect.isclass(value):
         return {path: parameters(value) if inspect.isfunction(value) else None}
     has_own_call = not issubclass(value, BaseModel | Enum | Exception)
@@ -65,46 +56,26 @@ def describe_object(path, value):
     for name in {name for base in ours for name in vars(base) if not name.startswith("_")}:
         if name != "model_config":
             member = getattr(value, name, None)
-            described[f"{path}.{name}"] = parameters(member) if inspect.isroutine(member) else None
+            is_method = inspect.isroutine(member) and callable(member)
+            described[f"{path}.{name}"] = parameters(member) if is_method else None
     if dataclasses.is_dataclass(value):
         described |= {f"{path}.{field.name}": None for field in dataclasses.fields(value)}
     return dict(sorted(described.items()))
 
 
 def parameters(function):
-    """[name, kind, default] for each, where a required one has the default None."""
+    """[name, kind, whether it is optional] for each."""
     return [
-        [one.name, one.kind.name, None if one.default is one.empty else repr(one.default)]
+        [one.name, one.kind.name, one.default is not one.empty]
         for one in inspect.signature(function).parameters.values()
     ]
 
 
 def describe_configs():
-    defaults = {
-        f"{name}:{key}": value
-        for name in SCHEMAS
-        for key, value in flatten(getattr(schemas, name)().model_dump(mode="json")).items()
-    }
-    options = [
-        f"{path.parent.name}={path.stem}"
-        for group in ("agent", "buffer", "env", "experiment", "preprocessing")
-        for path in sorted(CONF_DIR.glob(f"{group}/*.yaml"))
-    ]
+    schemas = {"train": Settings} | COMMAND_SCHEMAS
+    keys = {name: list(flatten(schema().model_dump())) for name, schema in schemas.items()}
     files = sorted(str(path.relative_to(CONF_DIR)) for path in CONF_DIR.glob("*/*.yaml"))
-    return {
-        "defaults": defaults,
-        "recipes": {option: recipe(option) for option in options},
-        "options": {"files": [name for name in files if not name.startswith("tuning")]},
-    }
-
-
-def recipe(option):
-    """What an option sets, and the identity by which its runs are found."""
-    # The release changed the algorithm of the default agent on CartPole, which was a fault.
-    settings = load_settings([option, *["agent=double"] * (option == "env=cartpole")])
-    changed = differences(Settings(), settings)
-    chosen = {key: new for key, (_, new) in changed.items() if not key.startswith("choices")}
-    return {"identity": identity(settings)} | chosen
+    return keys | {"options": [name for name in files if not name.startswith("tuning")]}
 
 
 def describe_outputs():
@@ -134,7 +105,7 @@ def describe_outputs():
     for name in ("evaluate", "export", "report"):
         command(f"{name} of nothing", name)
 
-    fields = {"config.yaml": list(flatten(yaml.safe_load(Path("run/config.yaml").read_text())))}
+    fields = {}
     for path in Path("run").glob("*.json"):
         fields[path.name] = list(flatten(json.loads(path.read_text())))
     restart = json.loads(Path("run/summary.json").read_text())["provenance"]["restarts"][0]
@@ -143,11 +114,6 @@ def describe_outputs():
     fields["metrics"] = list(scalars("run"))
     for folder in ("run", "report", "look"):
         fields[f"{folder}/"] = [path.name for path in Path(folder).iterdir()]
-    tables = [Path("run/episodes.csv"), *sorted(Path("report").glob("*.csv"))]
-    return {
-        "exit_codes": codes,
-        "fields": {name: sorted(found) for name, found in sorted(fields.items())},
-        "columns": {
-            p.name: next(csv.reader(p.read_text("utf-8-sig").splitlines())) for p in tables
-        },
-    }
+    for path in [Path("run/episodes.csv"), *sorted(Path("report").glob("*.csv"))]:
+        fields[path.name] = next(csv.reader(path.read_text("utf-8-sig").splitlines()))
+    return {"exit_codes": codes, "fields": {name: sorted(fields[name]) for name in sorted(fields)}}

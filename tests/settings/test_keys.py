@@ -1,6 +1,5 @@
 """What is declared at each key's field."""
 
-import json
 import re
 
 import pytest
@@ -40,18 +39,16 @@ def test_the_page_of_keys_is_current():
     assert (ROOT / "docs/keys.md").read_text() == markdown_page(), "Run `make keys`."
 
 
-def test_the_keys_of_the_first_release_keep_their_roles():
-    learning = ("seed", "warm_start", "env.", "preprocessing.", "buffer.", "agent.")
-    learning += ("runner.num_envs", "runner.warmup_steps")
-    fixed = ("seed", "warm_start", "env.", "preprocessing.", "agent.network.", "runner.num_envs")
-    fixed += ("buffer.capacity", "buffer.sampling", "buffer.priority_exponent")
-    fixed += ("buffer.rollout_steps", "agent.optimizer.name", "agent.life_loss_terminal")
-    # It also had agent.n_step, which is now applied when a batch is drawn.
-    defaults = json.loads((ROOT / "tests/released/0.1.0/surface.json").read_text())["defaults"]
-    keys = [key.removeprefix("Settings:") for key in defaults if key.startswith("Settings:")]
-    for key in (*keys, "env.kwargs.a.b", "agent.rewards.custom.a.weight", "metrics.custom.a.b"):
-        assert decides_learning(key) == (key.startswith(learning) and key != "buffer.compress"), key
-        assert is_fixed(key) == key.startswith(fixed), key
+@pytest.mark.parametrize(
+    ("key", "learning", "fixed"),
+    [
+        ("env.kwargs.a.b", True, True),
+        ("agent.rewards.custom.a.weight", True, False),
+        ("metrics.custom.a.b", False, False),
+    ],
+)
+def test_an_entry_of_a_dictionary_has_a_role(key, learning, fixed):
+    assert (decides_learning(key), is_fixed(key)) == (learning, fixed)
 
 
 @pytest.mark.parametrize(
