@@ -49,6 +49,16 @@ class Cell:
     def results(self) -> list[Result]:
         return self.counted + self.left_out
 
+    @property
+    def unfinished(self) -> list[Result]:
+        """The runs that stand in with their scores so far, while no seed has finished."""
+        going = [r for r in self.left_out if r.run.state in ("running", "interrupted")]
+        return [] if self.counted else going
+
+    @property
+    def shown(self) -> list[Result]:
+        return self.counted + self.unfinished
+
     def scores(self, name: str) -> list[Score]:
         """One for each seed that has this score."""
         return [score for result in self.counted if (score := result.score(name))]
@@ -63,6 +73,7 @@ class BaselineCell(Cell):
 
     series: Mapping[str, Series]  # by phase
     frames: float
+    unit: str  # frames on Atari, and otherwise steps
 
     @property
     def frames_read(self) -> list[float]:
@@ -71,7 +82,7 @@ class BaselineCell(Cell):
 
     @property
     def budget(self) -> str:
-        return " and ".join(f"{frames:,.0f} frames" for frames in self.frames_read)
+        return " and ".join(f"{frames:,.0f} {self.unit}" for frames in self.frames_read)
 
     @property
     def seeds(self) -> int:

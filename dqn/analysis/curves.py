@@ -129,9 +129,10 @@ class CurveMaker:
         if not isinstance(cell, BaselineCell):
             traces = [self._trace(result, phase, "frames") for result in cell.counted]
         elif series := cell.series.get(phase):
-            end = self._end(cell, series)
             # One point past the end is kept, so that the last stretch can be interpolated.
-            traces = [_Trace(*seed[:, : seed[0].searchsorted(end) + 1]) for seed in series.seeds]
+            x = series.frames[: series.frames.searchsorted(self._end(cell, series)) + 1]
+            seeds = series.scores(x, self._window(cell, series))
+            traces = [_Trace(x[np.isfinite(y)], y[np.isfinite(y)]) for y in seeds]
         else:
             traces = []
         return [trace for trace in traces if len(trace.x)]
@@ -151,12 +152,18 @@ class CurveMaker:
         x = series.frames[series.frames <= self._end(cell, series)]
         if len(x) > MOST_BASELINE_POINTS:
             x = np.linspace(x[0], x[-1], MOST_BASELINE_POINTS)
-        scores = series.scores(x)
+        scores = series.scores(x, self._window(cell, series))
         has, y = np.isfinite(scores), np.full((3, len(x)), np.nan)
         for seeds in np.unique(has[:, has.any(0)], axis=1).T:  # some seeds end before others
             points = (seeds == has.T).all(1)
             y[:, points] = band(scores[seeds][:, points])
         return Line(cell.game, cell.variant, x, Estimate(*y), has.sum(0))
+
+    def _window(self, cell: BaselineCell, series: Series) -> float:
+        """The frames that each point of our training curves averages."""
+        if self.smoothing is None:
+            return series.matched_frames or WINDOW_SHARE * cell.frames
+        return self.smoothing * cell.frames
 
     def _end(self, cell: BaselineCell, series: Series) -> float:
         """By default a baseline is drawn up to its first point at or past our runs' end."""

@@ -127,7 +127,7 @@ def _budgets(cells: Iterable[Cell]) -> str:
     """In frames on Atari, as papers give them."""
 
     def budget(cell: Cell) -> str | None:
-        if isinstance(cell, BaselineCell):
+        if isinstance(cell, BaselineCell) and cell.unit == "frames":
             return " and ".join(map(_frames, cell.frames_read))
         result = cell.counted[0] if cell.counted else None
         if result and result.settings.env.is_atari and result.budget.steps < math.inf:

@@ -30,10 +30,7 @@ def build_study(runs: Sequence[StoredRun], settings: ReportSettings | None = Non
     every_game = sorted({game for game, _ in members})
     games = choose_games(settings.games, every_game)
     ours = sorted({v for game, v in members if game in games}, key=lambda v: _natural(v.name))
-    published = load_baselines(settings.baselines, games, settings.baselines_url)
-    if settings.baselines and not published:
-        meaning = "It has nothing for these games."
-        flags.append(Flag("no baseline", ", ".join(settings.baselines), meaning))
+    published = load_baselines(settings.baselines, games, settings.baselines_url, flags)
     theirs = baseline_variants(published, ours)
     by_name = {variant.name: variant for variant in ours + theirs}
     chosen = choose_variants(settings.variants, [v.name for v in ours], [v.name for v in theirs])

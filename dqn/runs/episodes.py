@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dqn.errors import DamagedFileError
-from dqn.support.spreadsheets import FIX, find_decimal_mark, read_number, read_sheet, read_text
+from dqn.support.spreadsheets import read_sheet, read_text
 from dqn.types import Array
 
 COLUMNS = np.dtype(
@@ -24,7 +23,8 @@ COLUMNS = np.dtype(
 NAMES = COLUMNS.names or ()
 HEADER = ",".join(NAMES) + "\n"
 PHASES = ("train", "eval")
-TRUTH = {"0": 0, "1": 1, "false": 0, "true": 1}
+TRUTH = {"false": "0", "true": "1"}
+COUNTS = ("step", "length", "truncated")
 
 
 def read_episodes(path: Path, still_written: bool = False) -> Array:
@@ -64,34 +64,17 @@ def _as_written(text: str) -> Array | None:
 
 def _as_saved(text: str, path: Path) -> Array:
     """Reads a file that a spreadsheet saved, with its delimiter and number format."""
-    if not (sheet := read_sheet(text, path, _places)):
-        raise DamagedFileError(f"{path} lacks the header {HEADER.strip()}, or is not CSV. {FIX}")
-    cells = sheet.rows
-    mark = find_decimal_mark(row[name] for row in cells.values() for name in ("seconds", "score"))
-    rows = np.empty(len(cells), COLUMNS)
-    for index, (line, row) in enumerate(cells.items()):
+    sheet = read_sheet(text, path, {name: name for name in NAMES})
+    sheet.require(*NAMES)
+    for line, row in sheet.rows.items():
+        if row["phase"].lower() not in PHASES:
+            raise sheet.error(line, f"the phase {row['phase']!r} should be train or eval")
+        row["truncated"] = TRUTH.get(row["truncated"].lower(), row["truncated"])
         for name, cell in row.items():
-            try:
-                rows[name][index] = _value(name, cell, mark)
-            except (ValueError, OverflowError) as error:
-                raise DamagedFileError(
-                    f"{path}, line {line}: the {name} {cell!r} {error}. {FIX}"
-                ) from None
+            if "E+" in cell or (name in COUNTS and "e+" in cell):
+                raise sheet.error(line, f"the {name} {cell!r} was rounded to scientific notation")
+    rows = np.empty(len(sheet.rows), COLUMNS)
+    rows["phase"] = [row["phase"].lower() for row in sheet.rows.values()]
+    for name, values in sheet.numbers(NAMES[1:], COUNTS).items():
+        rows[name] = values
     return rows
-
-
-def _places(header: list[str]) -> dict[str, int] | None:
-    return {name: header.index(name) for name in NAMES} if set(NAMES) <= set(header) else None
-
-
-def _value(name: str, cell: str, decimal_mark: str | None) -> str | float:
-    if name == "phase":
-        if cell.lower() not in PHASES:
-            raise ValueError("should be train or eval")
-        return cell.lower()
-    if name == "truncated" and cell.lower() in TRUTH:
-        return TRUTH[cell.lower()]
-    whole = COLUMNS[name].kind == "i"
-    if "E+" in cell or (whole and "e+" in cell):
-        raise ValueError("was rounded to scientific notation")
-    return read_number(cell, decimal_mark, whole)

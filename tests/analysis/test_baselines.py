@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from dqn.analysis.baselines import dopamine
-from dqn.analysis.baselines.long_csv import read_csv
+from dqn.analysis.baselines.sources import load_baselines
 from dqn.analysis.curves import CurveMaker
 from dqn.errors import ConfigError, DamagedFileError, DqnError
 
@@ -108,13 +108,13 @@ PLAIN = "agent,game,seed,frames,score\nDrQ,pong,0,200000,-8.5\nDrQ,pong,0,140000
         PLAIN.replace(",", "\t").encode("utf-16"),
         b"Table 2\n\nScore;Frames;Env;Method\n"
         b"1.234,25;1.400.000;Pong;DrQ\n;;;\n-8,5;200.000;Pong;DrQ",
-        b'algorithm,env_id,step,return\nDrQ,PongNoFrameskip-v4,50k,-8.5\nDrQ,ALE/Pong-v5,3.5e5,"1,234.25"',
+        b'algorithm,env_id,step,return\nDrQ,PongNoFrameskip-v0,50k,-8.5\nDrQ,ALE/Pong-v5,3.5e5,"1,234.25"',
         b",game,frames,mean,note\n0,pong,0.2M,-8.5,\n1,pong,1M,n/a,\n2,pong,1.4M,1234.25,best\n",
     ],
 )
 def test_a_csv_file_reads_the_same_however_it_was_saved(saved):
     Path("DrQ.csv").write_bytes(saved)
-    (series,) = read_csv(Path("DrQ.csv"))
+    (series,) = load_baselines(["DrQ.csv"], ["pong"], None)
     assert (series.agent, series.game, series.phase) == ("DrQ", "pong", "training")
     assert np.array(series.seeds).tolist() == [[[2e5, 1.4e6], [-8.5, 1234.25]]]
 
@@ -122,9 +122,9 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(saved):
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
-        ("game,DQN,Rainbow\npong,1,2\n", "needs a header with the columns game, frames"),
-        (PLAIN.replace("-8.5", "1-Mar"), "line 2: the score '1-Mar' was turned into a date"),
-        (PLAIN.replace("200000", "0.5"), "line 2: frames is '0.5', and should be a count"),
+        ("game,DQN,Rainbow\npong,1,2\n", "lacks the column frames or steps, and the column score"),
+        (PLAIN.replace("-8.5", "1-Mar"), "line 2: the score '1-Mar' is not a number"),
+        (PLAIN.replace("200000", "0.5"), "line 2: the frames '0.5' is not a count"),
         (PLAIN.replace("1400000", "200000"), "line 3: line 2 has a score for this seed"),
         (PLAIN.replace("\nDrQ", "\n", 1), "line 2: the agent is blank"),
         (
@@ -136,7 +136,7 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(saved):
 def test_a_csv_file_that_is_unclear_is_refused_by_line(saved, message):
     Path("a.csv").write_text(saved)
     with pytest.raises(DamagedFileError, match=message):
-        read_csv(Path("a.csv"))
+        load_baselines(["a.csv"], ["pong"], None)
 
 
 def test_a_csv_file_may_state_its_phase_and_protocol():

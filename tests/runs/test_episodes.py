@@ -35,6 +35,7 @@ def read(content, **options):
     [
         TEXT,
         TEXT.strip(),
+        TEXT.replace(",0\n", ",0.0\n").replace("950", "950.0"),
         "\ufeff" + TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
         TEXT.replace(",", "\t").encode("utf-16"),
@@ -57,17 +58,17 @@ def test_it_reads_the_same(saved):
         (TEXT.replace("12000", "1.2E+04"), "line 3: the step '1.2E+04' was rounded"),
         (
             german(TEXT).replace("1,50", "Jan 50"),
-            "line 2: the seconds 'Jan 50' was turned into a date",
+            "line 2: the seconds 'Jan 50' is not a number",
         ),
-        (german(HEADER) + "train;1.500;2;3;4;0\n", "decimal mark or a thousands separator"),
-        (TEXT.replace(".", ","), "line 2 has 8 cells"),
+        (german(HEADER) + "train;1;2;1.500;4;0\n", "decimal mark or a thousands separator"),
+        (TEXT.replace(".", ","), "line 2: it has 8 cells"),
         (TEXT.replace("3.0", "1.23E+06"), "the score '1.23E+06' was rounded"),
-        pytest.param(TEXT + '"' + 200_000 * "x", "not CSV throughout", id="a stray quote"),
+        pytest.param(TEXT + '"' + 200_000 * "x", "line 5: it is not CSV", id="a stray quote"),
         (TEXT.replace("3.0", "#####"), "is not a number"),
-        (TEXT.replace("3.0", "nan"), "is not a finite number"),
-        (TEXT.replace("score", "points"), "lacks the header"),
-        (TEXT[:-6], "line 4 has 4 cells"),
-        (b"PK\x03\x04 and so on", "not CSV"),
+        (TEXT.replace("3.0", "nan"), "is not a number"),
+        (TEXT.replace("score", "points"), "lacks the column score"),
+        (TEXT[:-6], "line 4: it has 4 cells"),
+        (b"PK\x03\x04\x81\x8d and so on", "not CSV"),
     ],
 )
 def test_or_names_the_cause(saved, cause):
@@ -76,7 +77,7 @@ def test_or_names_the_cause(saved, cause):
 
 
 def test_a_leading_zero_is_no_group_of_thousands():
-    assert read(german(HEADER) + "train;5;1,25;-0.125;5;0\n")[0][3] == -0.125
+    assert read(german(HEADER) + "train;5;1.250;-0.125;5;0\n")[0][3] == -0.125
 
 
 def test_a_live_run_may_have_half_a_line():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from dqn.analysis.baselines.series import NEAR_ENOUGH, Series, game_key
+from dqn.analysis.baselines.series import NEAR_ENOUGH, Series, frames_per_step, game_key
 from dqn.analysis.cells import BaselineCell, Cell, Flag, Study
 from dqn.analysis.variants import Variant, describe_rules
 from dqn.runs.evaluations import Protocol
@@ -46,8 +46,13 @@ def add_baselines(study: Study, published: Sequence[Series]) -> None:
         study.order[study.order.index(named)] = variant
         for key, game in games.items():
             if phases := {series.phase: series for series in curves if series.game == key}:
-                cell = BaselineCell(game, variant, series=phases, frames=budgets[game])
-                study.cells.append(cell)
+                unit = "frames" if frames_per_step(game) > 1 else "steps"
+                study.cells.append(
+                    BaselineCell(game, variant, series=phases, frames=budgets[game], unit=unit)
+                )
+                if any(series.is_game_assumed for series in phases.values()):
+                    meaning = f"Its files name no game, so it is taken to have played {game}."
+                    flags.append(Flag("baseline game", named.name, meaning))
         if lacking := [games[key] for key in games if key not in {s.game for s in curves}]:
             flags.append(Flag("no baseline", named.name, f"It lacks {', '.join(lacking)}."))
         study.credits += {series.credit for series in curves if series.credit} - {*study.credits}
@@ -101,14 +106,14 @@ def _off_budget(study: Study) -> Iterator[Flag]:
     for cell in study.cells:
         if isinstance(cell, BaselineCell) and not all(map(cell.is_at_budget, cell.series)):
             meaning = (
-                f"It has no score at our {cell.frames:,.0f} frames. Tables give that at "
+                f"It has no score at our {cell.frames:,.0f} {cell.unit}. Tables give that at "
                 f"{cell.budget}, marked \u2020, and do not rank it."
             )
             yield Flag("baseline budget", cell.variant.name, meaning)
 
 
 def _match_windows(study: Study) -> Iterator[Flag]:
-    """Has our training scores averaged as the baselines' are, where our runs are long enough."""
+    """Has all training scores averaged as Dopamine's are, where the runs are long enough."""
     windows = {
         cell.variant.name: series.window_frames
         for cell in study.cells
@@ -119,9 +124,16 @@ def _match_windows(study: Study) -> Iterator[Flag]:
     if not windows:
         return
     window = max(windows.values())
+    shortest = window * (1 - NEAR_ENOUGH)
     for cell in study.cells:
-        if all(result.frames >= window * (1 - NEAR_ENOUGH) for result in cell.counted):
-            cell.counted = [replace(result, window_frames=window) for result in cell.counted]
+        if isinstance(cell, BaselineCell):
+            if cell.frames >= shortest:
+                cell.series = {k: replace(s, matched_frames=window) for k, s in cell.series.items()}
+        elif all(result.frames >= shortest for result in cell.shown):
+            cell.counted, cell.left_out = (
+                [replace(r, window_frames=window) if r.frames >= shortest else r for r in results]
+                for results in (cell.counted, cell.left_out)
+            )
         else:
             meaning = f"Each point averages the last {window:,.0f} frames, more than our runs had."
             yield from (Flag(UNLIKE, name, meaning) for name in windows)
