@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from dqn.settings.agent import AgentSettings
 from dqn.settings.buffer import BufferSettings
 from dqn.settings.commands import DEVICES, TRUST
-from dqn.settings.conditions import IMAGES, switched_on
+from dqn.settings.conditions import switched_on
 from dqn.settings.env import EnvSettings, Preprocessing
 from dqn.settings.fields import (
     Count,
@@ -134,9 +134,7 @@ class RunnerSettings(Section):
         bool,
         FREE(
             "Use compiled kernels for the replay and, on a CPU, for acting and learning, where "
-            "they cover the agent. On a CPU it changes rounding.",
-            "",
-            IMAGES,
+            "they cover the agent. On a CPU it changes rounding."
         ),
     ] = True
     compile: Annotated[bool, FREE("Compile the update with torch.compile; meant for CUDA.")] = False

@@ -30,7 +30,7 @@ from dqn.types import EnvSpec
 PROBE_STEPS = 100
 SMALL_FRAME_BYTES = 256  # up to this size, compression saves too little to measure
 COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
-BOOKKEEPING_BYTES = 54  # for each transition
+BOOKKEEPING_BYTES = 62  # for each transition
 LEARNER_BYTES = 150e6  # what torch allocates once it computes
 NUMBA_BYTES = 110e6
 GPU_LIBRARY_BYTES = 500e6  # cuDNN's and cuBLAS's kernels and working memory
@@ -114,7 +114,7 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
     network_key = "agent.network.hidden_units or preprocessing.size"
     batch = settings.agent.batch_size * _sample_bytes(settings, spec, network)
     raw_frame = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
-    is_fused = runner.fused and resources.device.type == "cpu" and spec.is_image
+    is_fused = runner.fused and resources.device.type == "cpu"
     return Footprint(
         gpu={
             REPLAY_KEY: frames_held(settings, spec) * (raw_frame + ROW_BYTES),
