@@ -12,7 +12,7 @@ import yaml
 from dqn.errors import DamagedFileError, DqnError
 from dqn.settings import Settings
 from dqn.settings.keys import COMMAND, declared_keys
-from dqn.support.files import write_text
+from dqn.support.files import scratch_files, write_text
 
 CONFIG_VERSION = 1
 SUMMARY_VERSION = 1
@@ -83,6 +83,15 @@ class RunFolder:
         for path in self.snapshots.glob(f"step-{'[0-9]' * 12}.safetensors"):
             if path > self.snapshot(step):
                 path.unlink()
+
+    def drop_scratch_files(self) -> None:
+        """Those that a killed trainer left. An evaluation may be writing its own just now."""
+        files = (self.config, self.summary, self.episodes, self.latest_policy, self.best_policy)
+        left = [found for file in files for found in scratch_files(self.path, file.name)]
+        for folder in (self.snapshots, self.path / "logs", *self.path.glob("metrics/*/")):
+            left += scratch_files(folder)
+        for path in left:
+            path.unlink()
 
     @property
     def checkpoint_bytes(self) -> int:

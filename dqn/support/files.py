@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from dqn.errors import DqnError
 
 PARTIAL_SUFFIX = ".partial"
+LONGEST_STEM = 50  # letters, so that a scratch name fits wherever the file's own does
 
 
 def user_path(text: str | Path) -> Path:
@@ -19,9 +21,8 @@ def user_path(text: str | Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, which replaces `path` once it is written and on disk."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    partial.unlink(missing_ok=True)
+    """Yields this writer's own scratch path, which replaces `path` once it is on disk."""
+    partial = path.with_name(f".{path.name[:LONGEST_STEM]}.{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
         yield partial
         sync(partial)
@@ -29,6 +30,11 @@ def replacing(path: Path) -> Iterator[Path]:
         sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def scratch_files(folder: Path, name: str = "*") -> list[Path]:
+    """What is being written to the files that match `name`, or was when its writer was killed."""
+    return list(folder.glob(f".{name}.{'[0-9a-f]' * 16}{PARTIAL_SUFFIX}"))
 
 
 def sync(path: Path) -> None:

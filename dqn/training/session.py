@@ -135,6 +135,7 @@ def _prepare(
         changes = resume.allowed_changes(before, settings)
         if settings.runner.threads == "auto":
             resources = replace(resources, threads=checkpoint.state["machine"]["runner.threads"])
+    folder.drop_scratch_files()
     folder.write_config(settings)
 
     rows = {"Needs": plan.estimate.describe(folder.path)}
@@ -154,7 +155,7 @@ def _prepare(
     runner.start_callbacks(resumed=checkpoint is not None)
     if resources.device.type == "cuda" or resources.device_replay or resources.graphs:
         logger.info(gpu_row(settings, resources))
-    elif plan.spec.is_image:
+    else:
         logger.info(speed_row(runner))  # only now, as a callback may have added hooks
     log_cautions(settings, plan.spec)
     if not checkpoint or supervisor.needs_save:
