@@ -166,6 +166,8 @@ class Episode(NamedTuple):
     length: int  # agent steps
     truncated: bool
     digest: int  # equal for games that showed the same frames
+    capped: bool = False  # truncated by preprocessing.max_episode_frames, and not by the env
+    stuck: bool = False  # ended by an evaluation, as the policy would have looped until the cap
 
 
 class PackedFrames(NamedTuple):
@@ -189,6 +191,7 @@ class VectorStep:
     final_frames: dict[int, Array] = field(default_factory=dict)
     episodes: list[Episode] = field(default_factory=list)
     packed: PackedFrames | None = None  # `reached_frames`, if the workers have compressed them
+    stepped: int = 0  # how many envs were not idle
 
     @property
     def restarted(self) -> Array:

@@ -16,6 +16,7 @@ from dqn.envs.gym import GymGame
 from dqn.errors import ConfigError
 from dqn.evaluation import Evaluator
 from dqn.evaluation.evaluator import game_seed
+from dqn.evaluation.tally import describe_stuck, showing_progress
 from dqn.networks import QNetwork
 from dqn.networks.mps import place
 from dqn.runs.policy import Policy, find_policy, open_policy
@@ -24,6 +25,7 @@ from dqn.settings.validation import parse
 from dqn.support.devices import choose_device
 from dqn.support.extras import require_extra
 from dqn.support.files import user_path
+from dqn.support.terminal import say, wrapped
 from dqn.training.checks import Purpose, check_settings
 from dqn.types import Array, Episode
 
@@ -105,7 +107,11 @@ class LoadedPolicy:
         evaluator = Evaluator(
             stored.env, stored.preprocessing, self.spec, checked.epsilon, workers=checked.workers
         )
-        return evaluator.play(self.network, checked.episodes, checked.seed)
+        with showing_progress(checked.episodes) as on_step:
+            played = evaluator.play(self.network, checked.episodes, checked.seed, on_step)
+        if stuck := describe_stuck(played):
+            say(wrapped(f"Warning: {stuck}"))
+        return played
 
     def export(self, path: Path | str) -> Path:
         """Writes an ONNX file as `dqn export` does."""

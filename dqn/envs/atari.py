@@ -77,7 +77,7 @@ class AtariGame:
             reward += self._hold(Action.FIRE, skip, pool, self.footage)
         terminated = self.ale.game_over(with_truncation=False)
         truncated = self.ale.game_truncated()
-        return GameStep(self._frame(), reward, terminated, truncated, life_lost)
+        return GameStep(self._frame(), reward, terminated, truncated, life_lost, capped=truncated)
 
     def _frame(self) -> Array:
         return self._shrink(self._screen)

@@ -6,6 +6,7 @@ its attributes, so that a resume can tell whether the restored env is the same.
 
 import copy
 import inspect
+import io
 import random
 import sys
 import zlib
@@ -16,8 +17,10 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.utils import EzPickle
 
 from dqn.errors import is_users_file
 from dqn.support.part_state import load_part, save_part
@@ -54,6 +57,30 @@ def checksums(layers: Layers, generators_only: bool = False) -> dict[str, int]:
     return sums
 
 
+def digests(layers: Layers) -> tuple[int | None, int]:
+    """Of all that the layers hold but their generators, and of those, the global ones included.
+
+    The first is None if something cannot be pickled, such as an emulator or a connection.
+    """
+    draws = [_checksum(random.getstate()), _checksum(np.random.get_state())]
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> str | None:
+            if isinstance(value, GENERATORS):
+                draws.append(_checksum(value))
+            elif not any(value is layer for layer in layers):
+                if isinstance(value, EzPickle):
+                    raise TypeError("It pickles its arguments, and not its state.")
+                return None
+            return "left out"
+
+    try:
+        Pickler(pickled := io.BytesIO()).dump([[*_attributes(layer, object)] for layer in layers])
+    except Exception:
+        return None, 0
+    return zlib.crc32(pickled.getvalue()), _checksum(draws)
+
+
 def _checksum(value: Any) -> int:
     total = 0
     with suppress(Exception):  # a proxy may raise when it is looked at, which must not cost a save
@@ -62,8 +89,10 @@ def _checksum(value: Any) -> int:
     return total
 
 
-def _attributes(layer: object) -> Iterator[tuple[str, Any]]:
-    """The layer's own, and the plain data of the user's classes and of the globals they name."""
+def _attributes(
+    layer: object, kinds: type | tuple[type, ...] = NUMBERS + CONTAINERS + GENERATORS
+) -> Iterator[tuple[str, Any]]:
+    """The layer's own, and these `kinds` in the user's classes and in the globals they name."""
     for kind in reversed(type(layer).__mro__):
         module = sys.modules.get(kind.__module__)
         if kind.__module__ == "__main__" or is_users_file(getattr(module, "__file__", None) or "<"):
@@ -72,7 +101,7 @@ def _attributes(layer: object) -> Iterator[tuple[str, Any]]:
                 scope = method.__globals__
                 shared |= {name: scope[name] for name in method.__code__.co_names if name in scope}
             for name, value in shared.items():
-                if isinstance(value, NUMBERS + CONTAINERS + GENERATORS) and name[:2] != "__":
+                if isinstance(value, kinds) and name[:2] != "__" and name != "_abc_impl":
                     yield name, value
     yield from ((name, value) for name, value in vars(layer).items() if name not in BOOKKEEPING)
 

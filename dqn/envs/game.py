@@ -12,6 +12,7 @@ class GameStep(NamedTuple):
     truncated: bool = False
     life_lost: bool = False
     score: float | None = None  # the env's own reward, if wrappers may have changed `reward`
+    capped: bool = False  # whether preprocessing.max_episode_frames is why it is truncated
 
 
 class Game(Protocol):

@@ -95,9 +95,9 @@ class GymGame:
         self._steps += 1
         if self.footage is not None:
             self._film()
-        truncated = truncated or self._steps >= self._settings.max_episode_frames
+        capped = not truncated and self._steps >= self._settings.max_episode_frames
         score = self._scorekeeper.take_score() if self._scorekeeper else None
-        return GameStep(frame, reward, terminated, truncated, score=score)
+        return GameStep(frame, reward, terminated, truncated or capped, score=score, capped=capped)
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         try:
@@ -164,6 +164,11 @@ class GymGame:
 
     def checksums(self) -> dict[str, int]:
         return carried_state.checksums(self.layers)
+
+    def digests(self) -> tuple[int | None, int]:
+        """Of the env's whole state, if Python can read it, and of its random generators."""
+        with self._random:
+            return carried_state.digests(self.layers)
 
     def close(self) -> None:
         try:

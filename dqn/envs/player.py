@@ -27,6 +27,12 @@ class PlayerStep(NamedTuple):
     episode: Episode | None = None
 
 
+class Snapshot(NamedTuple):
+    episode: Episode  # so far
+    state: int | None  # a digest of all that the env holds but its generators, if that can be read
+    generators: int
+
+
 class Player:
     def __init__(self, game: Game, index: int) -> None:
         self.game = game
@@ -62,8 +68,8 @@ class Player:
         step = PlayerStep(*outcome[:5], bad_reward)
         if not (outcome.terminated or outcome.truncated):
             return step
-        capped = not outcome.terminated
-        episode = Episode(self._index, self._score, len(self._actions), capped, self._digest)
+        truncated = not outcome.terminated
+        episode = self._episode(truncated, capped=truncated and outcome.capped)
         start = self.reset()
         return step._replace(
             frame=start.frame,
@@ -71,6 +77,14 @@ class Player:
             final_frame=outcome.frame,
             episode=episode,
         )
+
+    def snapshot(self) -> Snapshot:
+        digests = self.game.digests() if isinstance(self.game, GymGame) else (None, 0)
+        return Snapshot(self._episode(), *digests)
+
+    def _episode(self, truncated: bool = False, capped: bool = False) -> Episode:
+        length = len(self._actions)
+        return Episode(self._index, self._score, length, truncated, self._digest, capped)
 
     def _play(self, action: int) -> tuple[GameStep, bool]:
         outcome = self.game.step(action)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dqn.envs.group import IDLE, OUTCOME, GameFactory, Group, Play, Played
+from dqn.envs.player import Snapshot
 from dqn.envs.worker import WorkerGroup
 from dqn.errors import EnvError
 from dqn.support.watchdog import waiting_for
@@ -83,6 +84,13 @@ class VectorEnv:
                 silent = [own.difference(answered) for own in silent]
         return silent.index(set())
 
+    def snapshot(self, env: int) -> Snapshot:
+        """Call it between steps."""
+        group = next(g for g, share in zip(self._groups, self._shares, strict=True) if env in share)
+        group.send("snapshot", {env: ()})
+        snapshot: Snapshot = group.receive()[env]
+        return snapshot
+
     def state_dict(self) -> State:
         self._send("state_dict", dict.fromkeys(range(self.num_envs), ()))
         players = self._receive()
@@ -131,6 +139,7 @@ class VectorEnv:
         outcomes = np.frombuffer(b"".join([reply.outcomes for reply in replies]), OUTCOME)
         frames = np.frombuffer(bytearray().join([r.frames for r in replies]), self.spec.dtype)
         frames = frames.reshape(-1, *self.spec.frame_shape)
+        stepped = len(outcomes)
         if self._playing is not None:
             played = frames, outcomes
             frames, outcomes = self.stacks[:, -1].copy(), np.zeros(self.num_envs, OUTCOME)
@@ -143,6 +152,7 @@ class VectorEnv:
             final_frames={env: f for reply in replies for env, f in reply.final_frames.items()},
             episodes=[episode for reply in replies for episode in reply.episodes],
             packed=PackedFrames(packed, sizes) if packed else None,
+            stepped=stepped,
         )
 
     def _send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:

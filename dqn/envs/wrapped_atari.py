@@ -70,7 +70,9 @@ class WrappedAtariGame(GymGame):
 
     def step(self, action: int) -> GameStep:
         self._game.footage, self._atari.lost_a_life = self.footage, False
-        return super().step(action)._replace(life_lost=self._atari.lost_a_life)
+        step = super().step(action)
+        capped = step.capped or self._game.ale.game_truncated()
+        return step._replace(life_lost=self._atari.lost_a_life, capped=capped)
 
     def _film(self) -> None:
         """The emulator has added each of its frames."""

@@ -13,6 +13,7 @@ from dqn.evaluation.evaluator import game_seed
 from dqn.evaluation.many import evaluate_many
 from dqn.evaluation.planning import Planner
 from dqn.evaluation.scoring import mean_interval
+from dqn.evaluation.tally import describe_stuck, showing_progress
 from dqn.evaluation.video.encoders import encode_gif, write_mp4
 from dqn.evaluation.video.film import Film, Picture
 from dqn.networks.mps import place
@@ -25,7 +26,7 @@ from dqn.support.devices import choose_device, torch_threads
 from dqn.support.extras import require_extra
 from dqn.support.files import user_path, write_bytes, write_json
 from dqn.support.terminal import StatusLine, say, wrapped
-from dqn.types import Episode, VectorStep
+from dqn.types import Episode
 
 __all__ = ["EVALUATION_VERSION", "evaluate", "mean_interval"]
 
@@ -73,21 +74,11 @@ def _evaluate_one(path: Path, settings: EvaluateSettings) -> dict[str, Any]:
     say(f"Policy   {path} ({policy.env.id}, step {policy.steps:,})")
     say(wrapped(f"Protocol {scoring.protocol.describe()}", indent=9))
 
-    finished = 0
-
-    def on_step(step: VectorStep) -> None:
-        nonlocal finished
-        finished += len(step.episodes)
-        if line.due:
-            line.show(
-                finished / settings.episodes, f"{finished}/{settings.episodes} episodes", "playing"
-            )
-
     network = place(policy.build(), device)
     filming = settings.video or settings.gif
     filmed = min(settings.video_episodes, settings.episodes) if filming else 0
     actions: dict[int, list[int]] = {index: [] for index in range(filmed)}
-    with StatusLine() as line:
+    with showing_progress(settings.episodes) as on_step:
         episodes, result = scoring.play(network, settings.workers, on_step, actions)
     _print(episodes, result)
     keep(kept, result)
@@ -129,20 +120,22 @@ def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
 
 def _print(episodes: list[Episode], result: dict[str, Any]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
-    for heading in ("Episode", "Score", "Steps", "Capped"):
+    for heading in ("Episode", "Score", "Steps", "Cut short"):
         table.add_column(heading, justify="right")
     for number, episode in enumerate(episodes, 1):
-        table.add_row(
-            str(number), f"{episode.score:,.10g}", f"{episode.length:,}", "yes" * episode.truncated
-        )
+        cut = "capped" * episode.capped + "stuck" * episode.stuck
+        table.add_row(str(number), f"{episode.score:,.10g}", f"{episode.length:,}", cut)
     Console().print(table)
 
     interval, normalized = result["mean_interval"], result["human_normalized"]
-    spread = f" (95% interval {interval[0]:,.2f} to {interval[1]:,.2f})" if interval else ""
-    say(f"Mean score        {result['mean']:,.2f}{spread}")
+    form = ",.2f" if abs(result["mean"]) >= 1 else ".3g"
+    spread = f" (95% interval {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
+    say(f"Mean score        {result['mean']:{form}}{spread}")
     share = "no human score for this game" if normalized is None else f"{normalized:.1%}"
     say(f"Human-normalised  {share}")
     say(f"Capped episodes   {result['capped_episodes']} of {len(episodes)}")
     say(f"Distinct episodes {result['distinct_episodes']} of {len(episodes)}")
+    if stuck := describe_stuck(episodes):
+        say(wrapped(f"Warning: {stuck}"))
     if faults := result["non_finite_values"]:
         say(f"Warning: the env gave {faults} non-finite rewards or observations.")

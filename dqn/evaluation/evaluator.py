@@ -21,11 +21,12 @@ from dqn.types import EnvSpec, Episode, VectorStep
 EPISODES_AT_ONCE = 32
 ATARI_TEAMS = 2  # one emulates while the network chooses for the other
 MANY_EPISODES = 8  # from here on, a spare worker gains more than its start costs
+EXPLORING = 0.01  # from this epsilon on, random actions are meant to get a policy out of a loop
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Episode i depends only on the seed and on i, and every episode is played to its end."""
+    """Episode i depends only on the seed and on i, and is played to its end unless it is stuck."""
 
     env: EnvSettings
     preprocessing: Preprocessing
@@ -88,11 +89,13 @@ class Evaluator:
     ) -> dict[int, Episode]:
         """Serves whichever team has answered, so that no team waits for a slower one."""
         make, teams = partial(make_game, self.env, self.protocol), []
+        may_stick = self.epsilon < EXPLORING and not self.env.is_atari
+        cap = self.preprocessing.max_episode_frames if may_stick else None
         with ExitStack() as cleanup:
             for numbers, count in workers.items():
                 seeds = {number: game_seed(seed, number) for number in numbers}
                 envs = cleanup.enter_context(VectorEnv(make, self.spec, [*seeds.values()], count))
-                teams.append(Team(envs, seeds, self.epsilon, logs, self.env.id))
+                teams.append(Team(envs, seeds, self.epsilon, logs, self.env.id, cap))
             for team in teams:
                 team.envs.reset()
                 team.act(network)

@@ -16,6 +16,7 @@ from typing import Any
 from dqn.errors import ConfigError, DamagedFileError, DqnError, explain
 from dqn.evaluation.planning import Planner
 from dqn.evaluation.scoring import Scoring
+from dqn.evaluation.tally import showing_progress, shown
 from dqn.networks.mps import place
 from dqn.runs.archive import stored_checksum
 from dqn.runs.discovery import StoredRun, find_runs
@@ -24,7 +25,7 @@ from dqn.runs.policy import Policy, open_policy
 from dqn.settings import EvaluateSettings, Workers
 from dqn.support.devices import choose_device
 from dqn.support.hardware import usable_cores
-from dqn.support.terminal import command, printable, say, wrapped
+from dqn.support.terminal import command, prefixed, printable, say, wrapped
 
 Outcome = tuple[Scoring, dict[str, Any] | str]  # the result, or why there is none
 
@@ -154,7 +155,10 @@ def _play(scoring: Scoring, settings: EvaluateSettings, workers: Workers) -> dic
         policy = open_policy(scoring.policy, settings.trust)
         if stored_checksum(scoring.policy, "policy") != scoring.checksum:
             return "The policy has changed since this command began. Repeat the command."
-        _, result = scoring.play(place(policy.build(), choose_device(settings.device)), workers)
+        network = place(policy.build(), choose_device(settings.device))
+        name = printable(f"{scoring.home.name}/{scoring.policy.stem}")
+        with prefixed(f"{name}: "), showing_progress(scoring.episodes) as on_step:
+            _, result = scoring.play(network, workers, on_step)
         keep(scoring.kept_in(scoring.home), result)
     except Exception as error:  # a user's env may raise anything
         return explain(error)
@@ -166,8 +170,9 @@ def _brief(result: dict[str, Any] | str) -> str:
         return "failed"
     notes = {
         f"{result['capped_episodes']} capped": result["capped_episodes"],
+        f"{result['stuck_episodes']} stuck": result["stuck_episodes"],
         f"{result['distinct_episodes']} distinct": result["distinct_episodes"] * 2
         <= len(result["scores"]),
         f"{result['non_finite_values']} non-finite values": result["non_finite_values"],
     }
-    return ", ".join([f"{result['mean']:,.1f}", *(note for note in notes if notes[note])])
+    return ", ".join([shown(result["mean"]), *(note for note in notes if notes[note])])

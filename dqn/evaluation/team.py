@@ -1,10 +1,12 @@
 """Some episodes of an evaluation that step together, and which the network sees as one batch."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from dqn.envs import VectorEnv
+from dqn.envs.loops import LoopWatch
 from dqn.errors import EnvError
 from dqn.networks import QNetwork
 from dqn.schedules import Stream, derive_seed
@@ -21,8 +23,12 @@ class Team:
         epsilon: float,
         logs: Mapping[int, list[int]],
         name: str,
+        cap: int | None = None,
     ) -> None:
-        """`seeds` and `logs` are by the episodes' numbers. `name` is the env's."""
+        """`seeds` and `logs` are by the episodes' numbers. `name` is the env's.
+
+        With the `cap` on an episode's steps, one that is stuck ends before it.
+        """
         self.envs = envs
         self.finished: dict[int, Episode] = {}
         self.playing = list(range(len(seeds)))
@@ -34,13 +40,15 @@ class Team:
         self._abandoned = np.zeros(len(seeds), int)
         self._greedy = np.zeros(len(seeds), np.int64)
         self._seen: Array | None = None
+        self._actions = self._greedy
+        self._loops = [LoopWatch(partial(envs.snapshot, i), cap) for i in self.playing if cap]
 
     def act(self, network: QNetwork) -> None:
         """Chooses the actions, and starts the step."""
         observations, seen = self.envs.observations, self._seen
         # A stuck episode repeats one screen for thousands of steps, so reuse its action.
         changed = [i for i in self.playing if seen is None or (observations[i] != seen[i]).any()]
-        if changed:
+        if changed and self._epsilon < 1:
             self._greedy[changed] = network.greedy_actions(observations[changed])
         self._seen, actions = observations, self._greedy.copy()
         for index in self.playing:
@@ -49,10 +57,13 @@ class Team:
                 actions[index] = legal[self._rngs[index].integers(len(legal))]
             if (log := self._logs[index]) is not None:
                 log.append(int(actions[index]))
+        self._actions = actions
         self.envs.send(actions, self.playing)
 
     def receive(self) -> VectorStep:
         step = self.envs.receive()
+        if self._loops:
+            step.episodes += self._stuck(step)
         for episode in step.episodes:
             self.playing.remove(episode.env)
             self.finished[self._numbers[episode.env]] = episode
@@ -63,3 +74,12 @@ class Team:
                 f"{self._name} gave non-finite observations. Mend the env."
             )
         return step
+
+    def _stuck(self, step: VectorStep) -> list[Episode]:
+        explored, restarted = (self._actions != self._greedy).tolist(), step.restarted.tolist()
+        observations, rewards = self.envs.observations, step.rewards.tolist()
+        found = [
+            self._loops[i].step(observations[i], rewards[i], explored[i] or restarted[i])
+            for i in self.playing
+        ]
+        return [episode for episode in found if episode]

@@ -20,3 +20,12 @@ def make_policy(*overrides):
     policy = Policy(*own, spec, network.weights(), steps=0)
     policy.save(Path("policy.safetensors"))
     return policy
+
+
+def make_constant_policy(index, *overrides):
+    """It always takes the action at `index`."""
+    policy = make_policy("agent=dqn", *overrides)
+    policy.weights["head.actions.weight"][:] = 0
+    policy.weights["head.actions.bias"][:] = np.arange(policy.spec.num_actions) == index
+    policy.save(Path("policy.safetensors"))
+    return policy

@@ -63,6 +63,8 @@ class Film:
                         np.hstack([_padded(screen, len(panel)), panel]) for screen in screens
                     ]
                 yield from (Picture(screen, game.frames_per_second) for screen in screens)
+            if self.scored.stuck:
+                ended = [envs.snapshot(0).episode._replace(score=self.scored.score)]
         if [(one.score, one.digest) for one in ended] != [(self.scored.score, self.scored.digest)]:
             raise EnvError(
                 f"{env.id} does not repeat an episode from its seed, so it cannot be filmed."
