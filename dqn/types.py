@@ -192,6 +192,7 @@ class VectorStep:
     episodes: list[Episode] = field(default_factory=list)
     packed: PackedFrames | None = None  # `reached_frames`, if the workers have compressed them
     stepped: int = 0  # how many envs were not idle
+    potentials: Array | None = None  # (2, envs): shaping's, of the states before and after the step
 
     @property
     def restarted(self) -> Array:

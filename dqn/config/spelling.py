@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from dqn.config.groups import GROUPS, quote
+from dqn.envs.arguments import TUPLE
 from dqn.envs.catalog import find_suite
 from dqn.errors import ConfigError
 from dqn.settings import Section, Settings
@@ -57,6 +58,9 @@ def respell(argument: str, sweeping: bool = False) -> str:
             f"{argument}: for no value, write {key}={value.replace('None', 'null')}. For the word "
             f"itself, write \"{key}='None'\"."
         )
+    if re.match(r"\+*env\.(kwargs|wrappers)\b", key):
+        value = _spell_tuples(value)
+        argument = f"{key}={value}"
     if value.startswith("{") and key not in TEXT_KEYS:
         return argument
     if key == "env" and "(" not in value:
@@ -75,6 +79,19 @@ def respell(argument: str, sweeping: bool = False) -> str:
         return f"{key}={','.join(map(quote, value.split(',') if sweeping else [value]))}"
     _refuse_thousands(key, value, sweeping)
     return argument
+
+
+def _spell_tuples(value: str) -> str:
+    """Hydra takes brackets only after a function's name, such as `choice(1,2)`."""
+    closers, spelt = list[str](), ""
+    for token in re.findall(r"""'[^']*'|"[^"]*"|\\.|\w+\s*\(|,\s*\)|.""", value):
+        if token.endswith("(") and token[0] != "\\":
+            closers.append("]}" if token == "(" else ")")
+            token = f"{{{TUPLE}:[" if token == "(" else token
+        elif token.endswith(")") and token[0] != "\\" and closers:
+            token = closers.pop()
+        spelt += token
+    return spelt
 
 
 def _refuse_thousands(key: str, value: str, sweeping: bool) -> None:

@@ -72,6 +72,11 @@ class ActionSet:
         return legal
 
 
+def action_table(names: tuple[str, ...]) -> Array:
+    """What a Gymnasium env's `step` takes for each index. Its Atari envs take the index itself."""
+    return np.arange(len(names)) if names[0].isalpha() else np.array(action_values(names), np.int64)
+
+
 def action_values(names: tuple[str, ...]) -> list[Any]:
     """What the env itself calls each action: the ALE's id, a number, or a list of choices."""
     return [getattr(Action, name).value if name.isalpha() else json.loads(name) for name in names]

@@ -21,9 +21,11 @@ import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.utils import EzPickle
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from dqn.errors import is_users_file
 from dqn.support.part_state import load_part, save_part
+from dqn.types import State
 
 Layers = Sequence[gymnasium.Env[Any, Any]]
 """An env's wrappers from the outside in, and then the env."""
@@ -35,25 +37,47 @@ CONTAINERS = (list, tuple, deque, set, frozenset, Mapping, np.ndarray)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
+class _Normalizer:
+    """Hands over the running statistics of Gymnasium's wrappers, which have no `state_dict`."""
+
+    def __init__(self, layer: object) -> None:
+        self._held = vars(layer)
+
+    def state_dict(self) -> State:
+        moments = {name: vars(value) for name, value in self._held.items() if name.endswith("_rms")}
+        return {"moments": moments, "return": self._held.get("discounted_reward")}
+
+    def load_state_dict(self, state: State) -> None:
+        for name, moments in state["moments"].items():
+            vars(self._held[name]).update(moments)
+        if state["return"] is not None:
+            self._held["discounted_reward"] = state["return"]
+
+
+def _keeper(layer: object) -> object:
+    normalizes = isinstance(layer, NormalizeObservation | NormalizeReward)
+    return _Normalizer(layer) if normalizes and not hasattr(layer, "state_dict") else layer
+
+
 def save_layers(name: str, layers: Layers) -> list[Any]:
     """A copy, as the env goes on changing what it handed over."""
-    return [copy.deepcopy(save_part(name, layer)) for layer in layers]
+    return [copy.deepcopy(save_part(name, _keeper(layer))) for layer in layers]
 
 
-def load_layers(name: str, layers: Layers, states: list[Any]) -> None:
+def load_layers(name: str, layers: Layers, states: Sequence[Any]) -> None:
     for layer, state in zip(layers, states, strict=False):
-        load_part(name, layer, state)
+        load_part(name, _keeper(layer), state)
 
 
 def checksums(layers: Layers, generators_only: bool = False) -> dict[str, int]:
     """By attribute. A layer with a `state_dict` answers for itself."""
     sums = {}
     for layer in layers:
-        if hasattr(layer, "state_dict"):
+        if hasattr(_keeper(layer), "state_dict"):
             continue
         for name, value in _attributes(layer):
             if isinstance(value, GENERATORS) or not generators_only:
-                sums[f"{type(layer).__name__}.{name}"] = _checksum(value)
+                sums[f"{type(layer).__name__}.{name}"] = checksum(value)
     return sums
 
 
@@ -62,12 +86,12 @@ def digests(layers: Layers) -> tuple[int | None, int]:
 
     The first is None if something cannot be pickled, such as an emulator or a connection.
     """
-    draws = [_checksum(random.getstate()), _checksum(np.random.get_state())]
+    draws = [checksum(random.getstate()), checksum(np.random.get_state())]
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> str | None:
             if isinstance(value, GENERATORS):
-                draws.append(_checksum(value))
+                draws.append(checksum(value))
             elif not any(value is layer for layer in layers):
                 if isinstance(value, EzPickle):
                     raise TypeError("It pickles its arguments, and not its state.")
@@ -78,10 +102,10 @@ def digests(layers: Layers) -> tuple[int | None, int]:
         Pickler(pickled := io.BytesIO()).dump([[*_attributes(layer, object)] for layer in layers])
     except Exception:
         return None, 0
-    return zlib.crc32(pickled.getvalue()), _checksum(draws)
+    return zlib.crc32(pickled.getvalue()), checksum(draws)
 
 
-def _checksum(value: Any) -> int:
+def checksum(value: Any) -> int:
     total = 0
     with suppress(Exception):  # a proxy may raise when it is looked at, which must not cost a save
         for chunk in islice(_chunks(value, set(), 0), MOST_VALUES):

@@ -58,7 +58,11 @@ def one_number(name: str, what: str, value: Any) -> float:
         return float(value)
     if getattr(value, "shape", None) in ((), (1,)) or hasattr(value, "is_integer"):
         return one_number(name, what, value.item() if hasattr(value, "item") else float(value))
-    raise EnvError(f"{name} gave {describe(value)} as {what} of a step, where one number is due.")
+    several = what == "the reward" and isinstance(value, np.ndarray | list | tuple | Mapping)
+    raise EnvError(
+        f"{name} gave {describe(value)} as {what} of a step, where one number is due."
+        + " A wrapper in env.wrappers can make one of it." * several
+    )
 
 
 def one_flag(name: str, what: str, value: Any) -> bool:

@@ -13,7 +13,7 @@ from dqn.envs.contract import as_rgb, check_returns, one_flag, one_number, refus
 from dqn.envs.game import GameStep
 from dqn.envs.global_random import GlobalRandom
 from dqn.envs.observations import MASK, ObservationReader
-from dqn.envs.opening import Env, Scorekeeper, layers_of, open_env, wrap
+from dqn.envs.opening import Env, Scorekeeper, layers_of, listen, open_env, wrap
 from dqn.errors import ConfigError, EnvError, explain
 from dqn.schedules import derive_seed
 from dqn.settings import EnvSettings, Preprocessing
@@ -41,6 +41,12 @@ class GymGame:
             self._scorekeeper = Scorekeeper(inner, env.id) if env.wrappers else None
             self._env = wrap(self._scorekeeper or inner, env)
             self.layers = layers_of(self._env)
+            self.listed_layers = len(self.layers) - len(layers_of(self._scorekeeper or inner))
+            """How many of them, from the outside, come from `env.wrappers`."""
+            for layer in self.layers[: self.listed_layers]:
+                assert self._scorekeeper
+                listen(layer, "step", self._scorekeeper.offer)
+            carried_state.load_layers(env.id, self.layers, env.wrapper_states)
             for space in ("observation_space", "action_space"):
                 if not hasattr(self._env, space):
                     raise ConfigError(f"env.id={env.id} has no {space}. Set it in __init__.")

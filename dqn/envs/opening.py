@@ -3,19 +3,23 @@
 import importlib
 import inspect
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import parse_env_id
+from gymnasium.envs.registration import load_env_creator, parse_env_id
 from gymnasium.spaces import Box
 
+from dqn.envs.arguments import advice_on_tuples, with_tuples
 from dqn.envs.contract import check_returns, describe, one_number
-from dqn.errors import ConfigError, DqnError, explain
+from dqn.errors import ConfigError, DqnError, EnvError, explain
 from dqn.settings import EnvSettings
 from dqn.settings.fields import OBJECT_PREFIX
 from dqn.support.extras import require_extra
-from dqn.support.plugins import blaming, load_plugin
+from dqn.support.plugins import blaming, load_plugin, resolve
 from dqn.types import State
 
 Env = gymnasium.Env[Any, Any]
@@ -36,12 +40,16 @@ def open_env(env: EnvSettings) -> Env:
     except (Exception, SystemExit) as error:
         given = f" with env.kwargs={env.kwargs}" if env.kwargs else ""
         maker = "env= cannot make it" if env.is_object else "Gymnasium cannot make it"
-        raise ConfigError(f"env.id={env.id}: {maker}{given}. {explain(error)}") from error
+        advice = advice_on_tuples(env.kwargs)
+        raise ConfigError(f"env.id={env.id}: {maker}{given}. {explain(error)}{advice}") from error
 
 
 def _from_factory(env: EnvSettings) -> Env:
     assert env.factory
-    kwargs, parameters = dict(env.kwargs), inspect.signature(env.factory).parameters
+    kwargs, parameters = (
+        with_tuples(env.kwargs, env.factory),
+        inspect.signature(env.factory).parameters,
+    )
     if not any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters.values()):
         kwargs.pop("render_mode", None)  # a film asks for it, but the factory may set its own
     made = env.factory(**kwargs)
@@ -68,10 +76,24 @@ def _from_id(env: EnvSettings) -> Env:
     with warnings.catch_warnings():
         # Box2D's import warns of SWIG's types, and MinAtar's v0 is no outdated v1.
         warnings.filterwarnings("ignore", "builtin type .wig|.*MinAtar.* out of date")
-        made = gymnasium.make(env.id, disable_env_checker=True, **env.kwargs)
+        made = gymnasium.make(env.id, disable_env_checker=True, **_kwargs_for_id(env))
     if is_minigrid:
         _narrow_symbols(made.observation_space)
     return _MinAtarState(made) if is_minatar else made
+
+
+def _kwargs_for_id(env: EnvSettings) -> dict[str, Any]:
+    module, _, name = env.id.rpartition(":")
+    if module and env.kwargs:
+        importlib.import_module(module)
+    versions = (
+        one for one in gymnasium.registry.values() if name in (one.id, one.id.split("-v")[0])
+    )
+    if not (env.kwargs and (spec := next(versions, None))):
+        return with_tuples(env.kwargs)
+    entry = spec.entry_point
+    maker = load_env_creator(entry) if isinstance(entry, str) else entry
+    return with_tuples(env.kwargs, maker, spec.kwargs)
 
 
 def _narrow_symbols(space: Any) -> None:
@@ -95,21 +117,33 @@ class _MinAtarState(Wrapper):
 
 
 class Scorekeeper(Wrapper):
-    """Sits inside the user's wrappers, and adds up the rewards before they change them."""
+    """Sits inside the user's wrappers, and adds up the rewards before they change them.
+
+    If the env's reward is a vector, the score is that of the first wrapper that makes it a number.
+    """
 
     def __init__(self, env: Env, name: str) -> None:
         super().__init__(env)
         self._name, self._score = name, 0.0
+        self._pending = False  # whether this step's reward is no number yet
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         check_returns(self._name, "reset", returned := self.env.reset(seed=seed, options=options))
-        self._score = 0.0
+        self._score, self._pending = 0.0, False
         return returned
 
     def step(self, action: Any) -> Any:
         check_returns(self._name, "step", returned := self.env.step(action))
-        self._score += one_number(self._name, "the reward", returned[1])
+        self._pending = True
+        self.offer(returned)
         return returned
+
+    def offer(self, returned: Any) -> None:
+        """Takes what a layer's step returned, from the inside out."""
+        if self._pending:
+            with suppress(EnvError):
+                self._score += one_number(self._name, "the reward", returned[1])
+                self._pending = False
 
     def take_score(self) -> float:
         """Returns what was scored since the last call."""
@@ -121,7 +155,7 @@ def wrap(inner: Env, env: EnvSettings) -> Env:
     for entry in env.wrappers:
         make = load_plugin("env.wrappers", entry.part, ("env",), entry.options)
         with blaming("env.wrappers", entry.part):
-            inner = make(inner)
+            inner = make(inner, **with_tuples(entry.options, resolve(entry.part)))
         if not isinstance(inner, gymnasium.Env):
             raise ConfigError(
                 f"env.wrappers={entry.part} returned {describe(inner)}, which is no gymnasium.Env."
@@ -131,3 +165,14 @@ def wrap(inner: Env, env: EnvSettings) -> Env:
 
 def layers_of(env: Env) -> list[Env]:
     return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def listen(layer: Env, method: str, listener: Callable[[Any], None]) -> None:
+    """Shows `listener` what the method returns. A wrapper would hide the layer's attributes."""
+    # Unlike a closure, a partial follows the layer into a deep copy.
+    setattr(layer, method, partial(_heard, getattr(layer, method), listener))
+
+
+def _heard(method: Any, listener: Callable[[Any], None], /, *arguments: Any, **options: Any) -> Any:
+    listener(returned := method(*arguments, **options))
+    return returned

@@ -2,10 +2,11 @@
 
 import zlib
 from array import array
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dqn.envs.carried_state import save_layers
 from dqn.envs.game import Game, GameStep
 from dqn.envs.gym import GymGame
 from dqn.errors import EnvError
@@ -81,6 +82,12 @@ class Player:
     def snapshot(self) -> Snapshot:
         digests = self.game.digests() if isinstance(self.game, GymGame) else (None, 0)
         return Snapshot(self._episode(), *digests)
+
+    def wrapper_states(self) -> list[Any]:
+        """What each of `env.wrappers` would hand over now, from the outside in."""
+        game = self.game
+        assert isinstance(game, GymGame)
+        return save_layers(game.name, game.layers[: game.listed_layers])
 
     def _episode(self, truncated: bool = False, capped: bool = False) -> Episode:
         length = len(self._actions)

@@ -85,11 +85,11 @@ class VectorEnv:
         return silent.index(set())
 
     def snapshot(self, env: int) -> Snapshot:
-        """Call it between steps."""
-        group = next(g for g, share in zip(self._groups, self._shares, strict=True) if env in share)
-        group.send("snapshot", {env: ()})
-        snapshot: Snapshot = group.receive()[env]
+        snapshot: Snapshot = self._ask(env, "snapshot")
         return snapshot
+
+    def wrapper_states(self, env: int) -> list[Any]:
+        return list(self._ask(env, "wrapper_states"))
 
     def state_dict(self) -> State:
         self._send("state_dict", dict.fromkeys(range(self.num_envs), ()))
@@ -154,6 +154,12 @@ class VectorEnv:
             packed=PackedFrames(packed, sizes) if packed else None,
             stepped=stepped,
         )
+
+    def _ask(self, env: int, method: str) -> Any:
+        """Only between steps."""
+        group = next(g for g, share in zip(self._groups, self._shares, strict=True) if env in share)
+        group.send(method, {env: ()})
+        return group.receive()[env]
 
     def _send(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> None:
         for group, share in zip(self._groups, self._shares, strict=True):

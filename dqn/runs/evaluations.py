@@ -74,9 +74,9 @@ class Protocol:
             node[last] = overrides[key]
         settings = parse(Settings, tree)
         epsilon = overrides.get("epsilon", self.epsilon)
-        return type(self)(
-            settings.env.with_factory(self.env.factory), settings.preprocessing, epsilon
-        )
+        env = settings.env.with_factory(self.env.factory)
+        env = env.with_wrapper_states(self.env.wrapper_states)
+        return type(self)(env, settings.preprocessing, epsilon)
 
 
 def protocol_name(overrides: Overrides) -> str:

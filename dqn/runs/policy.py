@@ -1,5 +1,6 @@
 """A policy file holds a network's weights and all the settings needed to play with them."""
 
+import logging
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,10 +14,12 @@ from dqn.runs.archive import read_archive, write_archive
 from dqn.runs.folder import LATEST_POLICY, only_run_inside
 from dqn.runs.trust import allow_local_imports, require_trust
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
-from dqn.settings.env import with_stored_layout
+from dqn.settings.env import is_normalizer, with_stored_layout
 from dqn.settings.validation import parse
 from dqn.support.files import user_path
 from dqn.types import EnvSpec, State
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,17 @@ class Policy:
             "steps": self.steps,
             "score": self.score,
         }
+        if self.env.wrapper_states:
+            content["wrapper_states"] = list(self.env.wrapper_states)
         write_archive(path, "policy", content)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         content = read_archive(path, "policy")
         try:
+            env = parse(EnvSettings, with_stored_layout(content)["env"])
             return cls(
-                parse(EnvSettings, with_stored_layout(content)["env"]),
+                env.with_wrapper_states(content.get("wrapper_states", ())),
                 parse(Preprocessing, content["preprocessing"]),
                 parse(NetworkSettings, content["network"]),
                 TypeAdapter(EnvSpec).validate_python(content["spec"]),
@@ -81,6 +87,12 @@ def open_policy(path: Path, trust: bool, factory: Any = None) -> Policy:
         raise DqnError(
             f"{path} was trained on {policy.spec}, but {policy.env.id} here is {spec}. "
             "Install the version of the env that it was trained with."
+        )
+    if any(map(is_normalizer, policy.env.wrappers)) and not policy.env.wrapper_states:
+        logger.warning(
+            "%s lacks the statistics of its NormalizeObservation, so it does not play as it did "
+            "in training. Resume its run for a while, which gathers and stores them.",
+            path,
         )
     return policy
 

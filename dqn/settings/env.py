@@ -1,6 +1,7 @@
 """The game and its protocol."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
@@ -36,6 +37,10 @@ SHOWS_SCREEN = Condition(
 class WrapperSettings(Section):
     part: Annotated[ImportPath, FIXED("The wrapper, as module.Name.")]
     options: Annotated[dict[str, Any], FIXED("Its arguments after the env.")] = {}
+
+
+def is_normalizer(entry: WrapperSettings) -> bool:
+    return bool(re.fullmatch(r"gymnasium[.\w]*[.:]NormalizeObservation", entry.part))
 
 
 def _wrapper(entry: Any) -> Any:
@@ -76,6 +81,11 @@ class _Factory:
 
 def _load_factory(pickled: bytes) -> _Factory:
     return _Factory(cloudpickle.loads(pickled))
+
+
+@dataclass(frozen=True)
+class _WrapperStates:
+    states: tuple[Any, ...] = field(default=(), compare=False)
 
 
 class EnvSettings(Section):
@@ -138,6 +148,7 @@ class EnvSettings(Section):
     ] = None
 
     _factory: _Factory = _Factory()
+    _wrapper_states: _WrapperStates = _WrapperStates()
 
     @property
     def rom(self) -> str | None:
@@ -178,6 +189,16 @@ class EnvSettings(Section):
             )
         copy = self.model_copy()
         copy._factory = _Factory(make)
+        return copy
+
+    @property
+    def wrapper_states(self) -> tuple[Any, ...]:
+        """The statistics that a policy's wrappers begin with, from the outside in, or None each."""
+        return self._wrapper_states.states
+
+    def with_wrapper_states(self, states: Iterable[Any]) -> Self:
+        copy = self.model_copy()
+        copy._wrapper_states = _WrapperStates(tuple(states))
         return copy
 
 

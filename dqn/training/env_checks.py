@@ -1,19 +1,24 @@
 """Whether an env keeps its contract, and whether these settings can run on it."""
 
+import logging
 from contextlib import closing
 from functools import partial
 
 from dqn.envs import make_game
 from dqn.envs.protocol import describe_part, describe_parts
+from dqn.envs.statistics import LEAVE_OUT, find_gatherers, refuse_lost_statistics
 from dqn.envs.trial import room_for
 from dqn.envs.worker import WorkerGroup
 from dqn.errors import ConfigError, DqnError
 from dqn.networks.encoders import encoder_name
+from dqn.runs.location import locate
 from dqn.settings import Settings
 from dqn.settings.env import LEGACY
 from dqn.settings.fields import is_plugin
 from dqn.training.envs import choose_workers
 from dqn.types import EnvSpec
+
+logger = logging.getLogger(__name__)
 
 
 def describe_inputs(settings: Settings, spec: EnvSpec) -> str:
@@ -59,6 +64,27 @@ def refuse_too_many_instances(settings: Settings) -> None:
             "Set runner.num_envs=1 runner.eval_episodes=0 runner.final_eval_episodes=0, and "
             f"evaluate once the run has ended. The second gave: {error}"
         )
+
+
+def refuse_lost_wrapper_state(settings: Settings) -> None:
+    """A run that has begun goes on with the wrappers that it has."""
+    env, folder = settings.env, locate(settings)
+    if folder and folder.has_run:
+        return
+    refuse_lost_statistics(gatherers := find_gatherers(env, settings.preprocessing), env.id)
+    for one in gatherers:
+        if one.changes_observations and room_for(env, settings.preprocessing) < 2:
+            raise ConfigError(
+                f"The statistics of {one.name} cannot be carried into evaluation, as {env.id} "
+                f"cannot be made a second time while one is open. {LEAVE_OUT}."
+            )
+        if one.changes_observations:
+            logger.warning(
+                "%s keeps statistics outside the network, so this policy cannot be exported to "
+                "ONNX. %s.",
+                one.name,
+                LEAVE_OUT,
+            )
 
 
 def _error_of_second_process(settings: Settings) -> DqnError | None:

@@ -6,7 +6,7 @@ import random
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 
 class Short(gymnasium.Env):
@@ -83,3 +83,94 @@ class Wall(Short):
         self.place ^= self.sway
         rings = self.rings()
         return self.observe(), reward + 5 * rings, bool(action or rings), False, {}
+
+
+class Threshold(Short):
+    """Pays 1 for saying whether the number is above 500. The best score is 3."""
+
+    length = 3
+
+    def observe(self):
+        self.number = 500 + self.np_random.normal()
+        return np.float32([self.number])
+
+    def pay(self, action):
+        return float(action == (self.number > 500))
+
+
+class Choices(Short):
+    """Pays 1 for the action `best`, and raises at one that it does not have."""
+
+    def __init__(self, best=0):
+        self.best = best
+        self.action_space = MultiDiscrete([2, 3]) if np.ndim(best) else Discrete(3, start=-1)
+
+    def pay(self, action):
+        assert self.action_space.contains(action)
+        return float(np.array_equal(action, self.best))
+
+
+class TwoGoals(Short):
+    def pay(self, action):
+        return np.array([1.0, 10.0])
+
+
+class Shapes(Short):
+    def __init__(self, size=(4, 4), goals=((0, 0),), hint: tuple[int, ...] | None = None, **rest):
+        self.given = {"size": size, "goals": goals, "hint": hint} | rest
+        self.observation_space = Box(0, 1, (2,) + size + rest.get("more", ()))  # noqa: RUF005
+
+    def observe(self):
+        return np.zeros(self.observation_space.shape, np.float32)
+
+
+class Weighted(gymnasium.RewardWrapper):
+    def __init__(self, env, weights=1):
+        super().__init__(env)
+        self.weights = weights
+
+    def reward(self, reward):
+        return float(np.dot(reward, self.weights))
+
+
+class Centred(gymnasium.ObservationWrapper):
+    """Takes away the mean of all that it has seen."""
+
+    total = count = 0
+
+    def observation(self, observation):
+        self.total, self.count = self.total + float(observation[0]), self.count + 1
+        return observation - np.float32(self.total / self.count)
+
+
+class CentredWithState(Centred):
+    def state_dict(self):
+        return {"total": self.total, "count": self.count}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class CentredWithHalfItsState(CentredWithState):
+    def state_dict(self):
+        return {"count": self.count}
+
+
+class Fading(gymnasium.RewardWrapper):
+    steps = 0
+
+    def reward(self, reward):
+        self.steps += 1
+        return reward + 1 / self.steps
+
+
+class Noisy(gymnasium.ObservationWrapper):
+    """It has a generator and a counter, and no statistics."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.rng, self.calls = np.random.default_rng(), 0
+
+    def observation(self, observation):
+        self.calls += 1
+        return observation + np.float32(self.rng.normal())
