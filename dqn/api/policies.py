@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import ObservationWrapper
 
 from dqn.agent import Agent
 from dqn.api.runs import Run
 from dqn.api.settings import EnvFactory, with_env
 from dqn.envs import VectorEnv, make_game
-from dqn.envs.actions import action_values
+from dqn.envs.actions import action_table, action_values
 from dqn.envs.gym import GymGame
+from dqn.envs.statistics import find_gatherers, keeps_observations
 from dqn.errors import ConfigError
 from dqn.evaluation import Evaluator
 from dqn.evaluation.evaluator import game_seed
@@ -27,7 +29,20 @@ from dqn.support.extras import require_extra
 from dqn.support.files import user_path
 from dqn.support.terminal import say, wrapped
 from dqn.training.checks import Purpose, check_settings
-from dqn.types import Array, Episode
+from dqn.types import Array, Episode, VectorStep
+
+
+class _PolicyEnvs(VectorEnv):
+    def step(self, actions: Array) -> VectorStep:
+        """Takes the env's own actions. `send` takes their indices."""
+        table = action_table(self.spec.action_names)
+        rows, given = table.reshape(len(table), -1), np.reshape(actions, (self.num_envs, 1, -1))
+        if given.shape[2] != rows.shape[1] or not (same := (given == rows).all(2)).any(1).all():
+            raise ConfigError(
+                f"One of {np.asarray(actions).tolist()} is no action of this env. Pass what act() "
+                "returns, or env_action() of an index."
+            )
+        return super().step(same.argmax(1))
 
 
 class LoadedPolicy:
@@ -37,6 +52,7 @@ class LoadedPolicy:
         self.spec = stored.spec
         self.network = network
         self._stored = stored
+        self._actions = action_table(stored.spec.action_names)
         self._stack: list[Array] = []
 
     def q_values(self, observations: Array) -> Array:
@@ -59,12 +75,19 @@ class LoadedPolicy:
         )
         return values[0] if single else values
 
-    def act(self, observations: Array) -> Array:
-        """Returns the index of the greedy action for each observation, as `make_envs` takes it."""
-        return np.asarray(self.q_values(observations).argmax(-1))
+    def act(self, observations: Array) -> Any:
+        """Returns the greedy action for each observation, as the env and `make_envs` take it."""
+        return self._actions[self.action_index(observations)].copy()
+
+    def action_index(self, observations: Array) -> Any:
+        """Returns the greedy action's column in `q_values`, for each observation."""
+        return self.q_values(observations).argmax(-1)
 
     def env_action(self, index: int | Array) -> Any:
-        """Returns the env's own action for an index, or an array of them for several."""
+        """Returns the env's own action for an index, or an array of them for several.
+
+        On Atari, that is the emulator's id.
+        """
         actions = np.array(action_values(self.spec.action_names))[index]
         return actions if actions.ndim else actions.item()
 
@@ -76,12 +99,28 @@ class LoadedPolicy:
         """Takes a Gymnasium env's own observation, and returns its own greedy action.
 
         It preprocesses and stacks as training did. Give `action_mask` if the policy was trained
-        with one that is not in the observation.
+        with one that is not in the observation. The policy applies the wrappers whose statistics
+        it holds, and those outside them, so leave these out.
         """
+        for wrapper in self._own_wrappers:
+            observation = wrapper.observation(observation)
         frame, spec = self._game.read(observation, action_mask), self.spec
         padding = np.zeros_like(frame) if spec.zero_padding else frame
         self._stack = [*(self._stack or [padding] * spec.stack)[1:], frame]
-        return self._game.actions[int(self.act(np.concatenate(self._stack)))]
+        return self._game.actions[int(self.action_index(np.concatenate(self._stack)))]
+
+    @cached_property
+    def _own_wrappers(self) -> list[ObservationWrapper[Any, Any, Any]]:
+        """From the innermost whose statistics the policy holds, outwards."""
+        held = [at for at, state in enumerate(self._stored.env.wrapper_states) if state is not None]
+        layers = self._game.layers[max(held) :: -1] if held else []
+        for layer in layers:
+            if not (isinstance(layer, ObservationWrapper) or keeps_observations(layer)):
+                raise ConfigError(
+                    f"step() cannot apply this policy's {type(layer).__name__}, which is no "
+                    "ObservationWrapper. Play with make_envs() and act()."
+                )
+        return [layer for layer in layers if isinstance(layer, ObservationWrapper)]
 
     @cached_property
     def _game(self) -> GymGame:
@@ -94,7 +133,7 @@ class LoadedPolicy:
     def make_envs(self, count: int = 1, seed: int = 0) -> VectorEnv:
         """Returns envs that are reset, with the preprocessing that the policy was trained on."""
         make = partial(make_game, self._stored.env, self._stored.preprocessing)
-        envs = VectorEnv(make, self.spec, [game_seed(seed, index) for index in range(count)])
+        envs = _PolicyEnvs(make, self.spec, [game_seed(seed, index) for index in range(count)])
         envs.reset()
         return envs
 
@@ -147,6 +186,12 @@ def save_policy(
     network, file = agent.policy, user_path(path)
     if check_settings(settings := with_env(settings, env), Purpose.PLAY) != network.spec:
         raise ConfigError("This agent was made for another env. Pass the settings that made it.")
+    for one in find_gatherers(settings.env, settings.preprocessing):
+        if one.changes_observations:
+            raise ConfigError(
+                f"The wrapper {one.name} has statistics that are not in the agent, so the file "
+                "would play differently. Use train(), whose policy files hold them."
+            )
     if not agent.is_finite():
         raise ConfigError("This agent's weights are not finite, so they are not saved.")
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -11,22 +12,23 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from dqn.agent.exploration import epsilon_greedy
 from dqn.envs import VectorEnv, make_game
-from dqn.envs.actions import action_values
+from dqn.envs.actions import action_table, action_values
 from dqn.envs.observations import MASK
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.networks import QNetwork
 from dqn.runs.policy import Policy, find_policy, open_policy
 from dqn.support.devices import torch_threads
-from dqn.support.files import user_path, write_bytes
+from dqn.support.files import user_path
+from dqn.support.own_files import refuse_others, write_own
 from dqn.support.terminal import say
 from dqn.types import Array, EnvSpec
 
-EXPORT_VERSION = 1
 OPSET = 18
 CHECKED_BATCHES = (1, 2, 13, 48)
 STEPS_BETWEEN_CHECKED = 4
@@ -50,22 +52,45 @@ def onnx_path(output: str | None, default: Path) -> Path:
 
 
 def export_policy(policy: Policy, path: Path) -> Path:
+    if policy.env.wrapper_states:
+        raise ConfigError(
+            f"This policy needs the statistics of a wrapper among "
+            f"{', '.join(entry.part for entry in policy.env.wrappers)}, whose code ONNX cannot "
+            "hold. Train with agent.network.normalize_input=true in its place."
+        )
+    refuse_others(path.parent, "export", [path.name], _earlier_export(path))
     with torch_threads(1):
         network = policy.build()
         observations = _play(policy, network)
         model = _convert(policy, observations).SerializeToString()
         error = _check(model, network, observations)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_bytes(path, model)
+    write_own(path.parent, "export", {path.name: model}, _earlier_export(path))
     spec = policy.spec
     for name, array in _inputs(spec, observations).items():
         say(f"Input    {name}: {array.dtype} (batch, {', '.join(map(str, array.shape[1:]))})")
     say(
-        f"Outputs  q_values and action, over {' '.join(spec.action_names)}\n"
+        f"Outputs  {', '.join(_outputs(spec))}, over {' '.join(spec.action_names)}\n"
         f"Checked  on {len(observations)} observations of {policy.env.id}: ONNX Runtime is within "
         f"{error:.1e} of PyTorch\nWrote {path}"
     )
     return path
+
+
+def _earlier_export(path: Path) -> list[str]:
+    """Names the file if it is an export from before such files were recorded."""
+    with suppress(OSError, DecodeError):
+        keys = {entry.key for entry in onnx.load_from_string(path.read_bytes()).metadata_props}
+        if keys >= {"format_version", "game", "policy_steps"} and "recorded" not in keys:
+            return [path.name]
+    return []
+
+
+def _takes_indices(spec: EnvSpec) -> bool:
+    return np.array_equal(action_table(spec.action_names), np.arange(spec.num_actions))
+
+
+def _outputs(spec: EnvSpec) -> list[str]:
+    return ["q_values", "action"] + ["action_index"] * (not _takes_indices(spec))
 
 
 def _inputs(spec: EnvSpec, observations: Array) -> dict[str, Array]:
@@ -82,7 +107,7 @@ def metadata(policy: Policy) -> dict[str, str]:
     """Returns the ONNX file's metadata. Each value is JSON, apart from the game's id."""
     spec, env = policy.spec, policy.env
     values = {
-        "format_version": EXPORT_VERSION,
+        "format_version": 1 if _takes_indices(spec) else 2,  # in 1, `action` is always an index
         "env_kwargs": policy.env.kwargs,
         "preprocessing": policy.preprocessing.model_dump(mode="json"),
         "env": env.model_dump(mode="json"),
@@ -92,6 +117,7 @@ def metadata(policy: Policy) -> dict[str, str]:
         "action_names": spec.action_names,
         "action_ids": action_values(spec.action_names),
         "policy_steps": policy.steps,
+        "recorded": True,  # in its folder, so that a copy or an edit is known to be the user's
     }
     return {"game": policy.env.id} | {key: json.dumps(value) for key, value in values.items()}
 
@@ -100,11 +126,16 @@ class _Greedy(nn.Module):
     def __init__(self, network: QNetwork) -> None:
         super().__init__()
         self.network = network
+        self._actions = torch.from_numpy(action_table(network.spec.action_names))
+        self._takes_indices = _takes_indices(network.spec)
 
-    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         network = self.network
         q_values = network.q_values_of_parts(inputs) if network.spec.is_packed else network(*inputs)
-        return q_values, q_values.argmax(1)
+        indices = q_values.argmax(1)
+        if self._takes_indices:
+            return q_values, indices
+        return q_values, self._actions.index_select(0, indices), indices
 
 
 class _SlicedMaxPool(nn.Module):
@@ -136,7 +167,7 @@ def _convert(policy: Policy, observations: Array) -> onnx.ModelProto:
                 _Greedy(network).eval().requires_grad_(False),
                 ([torch.from_numpy(array) for array in inputs.values()],),
                 input_names=list(inputs),
-                output_names=["q_values", "action"],
+                output_names=_outputs(policy.spec),
                 dynamic_shapes=[[{0: "batch"}] * len(inputs)],
                 opset_version=OPSET,
                 dynamo=True,
@@ -189,10 +220,10 @@ def _check(model: bytes, network: QNetwork, observations: Array) -> float:
         raise DqnError(
             f"ONNX Runtime cannot run the export, so nothing was written. {error}"
         ) from error
-    q_values, actions = map(np.concatenate, zip(*outputs, strict=True))
+    q_values, *_, indices = map(np.concatenate, zip(*outputs, strict=True))
     expected = network.q_values(observations)
     difference = float(np.abs(q_values - expected).max())
-    regret = float((expected.max(1) - expected[np.arange(len(actions)), actions]).max())
+    regret = float((expected.max(1) - expected[np.arange(len(indices)), indices]).max())
     legal = network.spec.legal_actions(observations)
     allowed = TOLERANCE * max(1.0, float(np.abs(expected[legal]).max()))
     if not (difference <= allowed and regret <= 2 * allowed):  # a near tie may go either way

@@ -95,8 +95,8 @@ def test_a_loaded_policy_plays_the_env_itself(kwargs):
         for _ in range(6):
             action, indices = (
                 policy.step(observation, info.get("action_mask")),
-                policy.act(envs.observations),
+                policy.action_index(envs.observations),
             )
             assert np.array_equal(action, policy.env_action(indices[0]))
             observation, *_, info = env.step(action)  # which checks the action
-            envs.step(indices)
+            envs.step(policy.act(envs.observations))
