@@ -52,15 +52,16 @@ class Evaluator:
         seed: int,
         on_step: Callable[[VectorStep], None] = lambda step: None,
         actions: Mapping[int, list[int]] | None = None,
+        start: int = 0,
     ) -> list[Episode]:
-        """Plays the episodes. If `actions` has the key i, episode i logs its actions there."""
+        """Plays from episode `start` on. If `actions` has the key i, episode i is logged there."""
         played: list[Episode] = []
         at_once = 1 if episodes and self._room < 2 else EPISODES_AT_ONCE
         # One thread leaves the cores to the emulators.
         with torch_threads(1), fusing(network) if self.fused else nullcontext():
-            for first in range(0, episodes, at_once):
+            for first in range(start, start + episodes, at_once):
                 numbers, finished = (
-                    range(first, min(episodes, first + at_once)),
+                    range(first, min(start + episodes, first + at_once)),
                     dict[int, Episode](),
                 )
                 for teams in self._schedule(numbers):

@@ -5,41 +5,56 @@ it, so a run that is taken further equals one that never stopped here.
 """
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
+from dqn.errors import DamagedFileError
+from dqn.evaluation.evaluator import Evaluator
 from dqn.evaluation.scoring import Scoring
+from dqn.evaluation.tally import describe_stuck
+from dqn.networks import QNetwork
+from dqn.networks.mps import place
 from dqn.runs.archive import stored_checksum
 from dqn.runs.evaluations import Protocol, keep
-from dqn.settings import EvaluateSettings, RunnerSettings
+from dqn.runs.policy import Policy
+from dqn.settings import EvaluateSettings, Settings
+from dqn.training import verdict
 from dqn.training.reporter import Closing
 from dqn.training.supervisor import RunSupervisor
-from dqn.types import VectorStep
+from dqn.types import Episode
 
 QUOTABLE = EvaluateSettings()  # so that `dqn evaluate` finds its default work done
 MOST_OF_A_RUN = 0.2
+FEW_STEPS = 20_000  # outside Atari, these take seconds
+FEWEST_AFTER_A_STOP = 10
+GLANCE_EPISODES = 8
+GLANCE_STEPS = 1_000
 logger = logging.getLogger(__name__)
 
 
-def closing_episodes(runner: RunnerSettings, steps: int, episode_steps: float) -> int:
-    """`episode_steps` is that of earlier episodes: going by its own would bias the score."""
-    if runner.final_eval_episodes != "auto":
-        return runner.final_eval_episodes
-    is_cheap = episode_steps and QUOTABLE.episodes * episode_steps <= MOST_OF_A_RUN * steps
-    return QUOTABLE.episodes if is_cheap and 0 < runner.eval_episodes < QUOTABLE.episodes else 0
+def closing_episodes(settings: Settings, steps: int, episode_steps: float, stopped: bool) -> int:
+    """`episode_steps` is that of earlier episodes: going by its own would bias the score.
+
+    A run that was `stopped` by its score has no other final score than this one.
+    """
+    runner, is_atari = settings.runner, settings.env.is_atari
+    if runner.final_eval_episodes != "auto" or not runner.eval_episodes:
+        return 0 if runner.final_eval_episodes == "auto" else runner.final_eval_episodes
+    allowed = max(MOST_OF_A_RUN * steps, 0 if is_atari else FEW_STEPS)
+    fitting = min(int(allowed / episode_steps), QUOTABLE.episodes) if episode_steps else 0
+    if is_atari and fitting < QUOTABLE.episodes and not stopped:
+        return 0
+    return max(fitting, runner.eval_episodes, FEWEST_AFTER_A_STOP * stopped)
 
 
 def evaluate_closing(supervisor: RunSupervisor) -> None:
     """Call it right after a save, so that the policy file holds the weights that play."""
     runner, folder = supervisor.runner, supervisor.folder
     settings, steps = runner.settings, runner.progress.steps
-    if not (episodes := closing_episodes(settings.runner, steps, runner.reporter.episode_steps)):
+    stopped = runner.callbacks.requests.stop is not None
+    if not (count := closing_episodes(settings, steps, runner.reporter.episode_steps, stopped)):
         return
-
-    def between_steps(_: VectorStep) -> None:
-        runner.watch.lap("evaluation")
-        supervisor.poll(evaluating=True)
-
-    default = Protocol.default(settings.env, settings.preprocessing)
+    default = Protocol.default(runner.policy_env(), settings.preprocessing)
     protocol = replace(default, epsilon=settings.runner.eval_epsilon)
     departures, policy = protocol.departures_from(default), folder.latest_policy
     scoring = Scoring(
@@ -50,12 +65,70 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
         protocol,
         departures,
         departures,
-        episodes,
+        count,
         QUOTABLE.seed,
     )
     workers, fused = runner.evaluator.workers, runner.evaluator.fused
-    _, result = scoring.play(runner.agent.policy, workers, between_steps, fused=fused)
+    watch = runner.watching(supervisor, count)
+    episodes, result = scoring.play(runner.agent.policy, workers, watch, fused=fused)
     keep(scoring.kept_in(folder.path), result)
     if faults := result["non_finite_values"]:
         logger.warning("In the closing evaluation, the env gave %d non-finite values.", faults)
-    runner.reporter.closing = Closing(result["mean"], episodes)
+    compared, best = {}, _earlier_best(supervisor)
+    if count >= verdict.FEWEST_EPISODES:
+        evaluator = replace(scoring.evaluator(workers), fused=fused)
+        compared = _compare(supervisor, evaluator, episodes, best)
+    stuck, best_step = describe_stuck(episodes), best.steps if best else None
+    runner.reporter.closing = Closing(result["mean"], count, stuck, compared, best_step)
+
+
+def _earlier_best(supervisor: RunSupervisor) -> Policy | None:
+    best = supervisor.summary.best
+    if best and best[1] != supervisor.runner.progress.steps:
+        with suppress(DamagedFileError):
+            return Policy.load(supervisor.folder.best_policy)
+    return None
+
+
+def _compare(
+    supervisor: RunSupervisor, evaluator: Evaluator, latest: list[Episode], best: Policy | None
+) -> dict[str, list[float]]:
+    """Has the best policy and random play take the same episodes, and more while that is cheap."""
+    runner = supervisor.runner
+    played = {"latest": list(latest)}
+    players = {"latest": (evaluator, runner.agent.policy)}
+
+    def play(player: Evaluator, network: QNetwork, start: int, stop: int) -> list[Episode]:
+        watch = runner.watching(supervisor, stop - start)
+        return player.play(network, stop - start, QUOTABLE.seed, watch, start=start)
+
+    def scores_of(count: int) -> dict[str, list[float]]:
+        for name, player in players.items():
+            played[name] = played.get(name, []) + play(*player, len(played.get(name, [])), count)
+        return {name: [one.score for one in episodes] for name, episodes in played.items()}
+
+    if best:
+        env = evaluator.env.with_wrapper_states(best.env.wrapper_states)
+        players["best"] = (replace(evaluator, env=env), place(best.build(), runner.agent.device))
+    scores, random = scores_of(len(latest)), replace(evaluator, epsilon=1.0)
+    if not (best and verdict.lead(scores["best"], scores["latest"]) > 1):
+        count = min(len(latest), GLANCE_EPISODES)
+        glance = play(_brief(random, latest), runner.agent.policy, 0, count)
+        if verdict.is_clearly_better(scores["latest"], [one.score for one in glance]):
+            return scores
+    players["random"] = (random, runner.agent.policy)
+    scores = scores_of(len(latest))
+    while verdict.is_open(scores) and (count := len(scores["latest"])) < verdict.MANY_EPISODES:
+        if sum(one.length for episodes in played.values() for one in episodes) > FEW_STEPS:
+            break
+        scores = scores_of(2 * count)
+    return scores
+
+
+def _brief(random: Evaluator, latest: list[Episode]) -> Evaluator:
+    """Random play may take far longer to end an episode, and a good run need not wait for that."""
+    rules = random.preprocessing
+    steps = max(GLANCE_STEPS, *(episode.length for episode in latest))
+    frames = steps * rules.frame_skip + rules.noop_max_frames if random.env.is_atari else steps
+    cap = {"max_episode_frames": min(frames, rules.max_episode_frames)}
+    return replace(random, preprocessing=rules.model_copy(update=cap))

@@ -1,8 +1,10 @@
 """The training loop. The order of its events is fixed, so workers and saves change no result."""
 
+import logging
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -13,19 +15,27 @@ from dqn.agent.guards import Guards
 from dqn.agent.learner import Learner
 from dqn.agent.rewards import RewardTerms
 from dqn.envs import VectorEnv
+from dqn.envs.statistics import find_gatherers
+from dqn.envs.trial import room_for
 from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
+from dqn.evaluation.tally import Tally, describe_stuck
 from dqn.evaluation.video.clip import clip_of
 from dqn.evaluation.video.film import Film
 from dqn.replay import ReplayBuffer
+from dqn.runs.policy import Policy
 from dqn.schedules import Stream, derive_seed
-from dqn.settings import Settings
+from dqn.settings import EnvSettings, Settings
 from dqn.support.devices import ran_out_of_gpu_memory
 from dqn.support.named_metrics import collecting
 from dqn.support.progress import Progress, Stopwatch
+from dqn.support.terminal import wrapped
 from dqn.training.audit import Witness, audit_training
 from dqn.training.callbacks.dispatch import Callbacks
 from dqn.training.reporter import Reporter
+from dqn.training.stopping import confirm_goal
 from dqn.types import Array, Episode, State, VectorStep
+
+logger = logging.getLogger(__name__)
 
 
 class Supervisor(Protocol):
@@ -57,6 +67,8 @@ class Runner:
     progress: Progress = field(default_factory=Progress)
     witness: Witness | None = None  # until the first update
     between_steps: bool = True  # false from when the envs get actions until their step is stored
+    tally: Tally | None = None  # of the latest evaluation
+    _told_of_stuck: bool = False
 
     def run(self, supervisor: Supervisor, after_last_save: Callable[[], None] | None = None) -> str:
         """Train until a budget runs out or a callback stops the run, and return which it was."""
@@ -169,6 +181,39 @@ class Runner:
         self.witness = Witness(self.settings, self.envs, self.replay)
         self.guards.check_envs(first, np.zeros(self.envs.num_envs, np.int64), 0)
 
+    def policy(self, score: float | None = None) -> Policy:
+        """The policy as it is now. `score` is that of its evaluation."""
+        settings, weights = self.settings, self.agent.policy.weights()
+        described = (settings.preprocessing, settings.agent.network, self.envs.spec)
+        return Policy(self.policy_env(), *described, weights, self.progress.steps, score)
+
+    def policy_env(self) -> EnvSettings:
+        """Each env's wrappers gather statistics of their own, and the policy takes the first's."""
+        if not self._gathering_layers:
+            return self.settings.env
+        states = enumerate(self.envs.wrapper_states(0))
+        kept = [state if at in self._gathering_layers else None for at, state in states]
+        return self.settings.env.with_wrapper_states(kept)
+
+    @cached_property
+    def _gathering_layers(self) -> set[int]:
+        env, rules = self.settings.env, self.settings.preprocessing
+        if not (env.wrappers and any(self.envs.wrapper_states(0)) and room_for(env, rules)):
+            return set()
+        found = find_gatherers(env, rules)
+        return {one.layer for one in found if one.changes_observations and one.is_listed}
+
+    def watching(self, supervisor: Supervisor, episodes: int) -> Callable[[VectorStep], None]:
+        """Returns what an evaluation calls at each step."""
+        self.tally = tally = Tally(episodes)
+
+        def between_steps(step: VectorStep) -> None:
+            tally.count(step)
+            self.watch.lap("evaluation")
+            supervisor.poll(evaluating=True)
+
+        return between_steps
+
     def _end_iteration(self, supervisor: Supervisor) -> None:
         progress = self.progress
         self.learner.review()
@@ -183,24 +228,38 @@ class Runner:
         progress.iteration_start = progress.steps
 
     def _evaluate(self, supervisor: Supervisor) -> list[Episode]:
-        faults: list[VectorStep] = []
+        runner, actions, faults = self.settings.runner, list[int](), list[VectorStep]()
+        if not runner.eval_episodes:
+            return []
+        if self._gathering_layers:
+            self.evaluator = replace(self.evaluator, env=self.policy_env())
+        watch = self.watching(supervisor, runner.eval_episodes)
 
         def between_steps(step: VectorStep) -> None:
             if step.bad_reward.any() or step.bad_observation.any():
                 faults.append(step)
-            self.watch.lap("evaluation")
-            supervisor.poll(evaluating=True)
+            watch(step)
 
         seed = derive_seed(self.settings.seed, Stream.EVALUATION, self.progress.steps)
-        runner, actions = self.settings.runner, list[int]()
-        episodes = self.evaluator.play(
-            self.agent.policy, runner.eval_episodes, seed, between_steps, {0: actions}
-        )
-        if episodes and runner.eval_clip_seconds:
+        play = partial(self.evaluator.play, self.agent.policy, seed=seed)
+        episodes = play(runner.eval_episodes, on_step=between_steps, actions={0: actions})
+
+        def fresh_scores(numbers: range) -> list[float]:
+            on_step, start = self.watching(supervisor, len(numbers)), len(episodes) + numbers.start
+            return [one.score for one in play(len(numbers), on_step=on_step, start=start)]
+
+        goal, requests = runner.stop_at_score, self.callbacks.requests
+        if goal is not None and mean_score(episodes) >= goal and not requests.stop:
+            reason = confirm_goal(goal, len(episodes), fresh_scores)
+            requests.stop = ("runner.stop_at_score", reason) if reason else None
+        # Nothing is recorded before this, because an interrupted evaluation runs again whole.
+        if runner.eval_clip_seconds:
             film = Film(self.evaluator, game_seed(seed, 0), actions, episodes[0])
             self.reporter.clip(self.progress.steps, clip_of(film, runner.eval_clip_seconds))
-        # Counted only now, because an interrupted evaluation runs again whole.
         self.guards.count_evaluation_faults(faults, self.progress.steps)
+        if not self._told_of_stuck and (stuck := describe_stuck(episodes)):
+            logger.warning(wrapped(stuck))
+            self._told_of_stuck = True
         return episodes
 
     def _report_frequent(self) -> None:

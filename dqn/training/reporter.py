@@ -18,6 +18,9 @@ RECENT_EPISODES = 20
 class Closing(NamedTuple):
     score: float
     episodes: int
+    stuck: str  # what to say of episodes that were stuck
+    compared: dict[str, list[float]]  # the scores that the verdict rests on
+    best_step: int | None  # of the best policy among them
 
 
 class Reporter:

@@ -6,6 +6,7 @@ import subprocess
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -16,6 +17,7 @@ from dqn.support import hardware
 from dqn.support.files import write_json
 from dqn.training.build import Resources
 from dqn.training.loop import Runner
+from dqn.training.verdict import judge
 
 DISTRIBUTION = "dqn-atari"
 PACKAGES = (DISTRIBUTION, "torch", "numpy", "ale-py", "gymnasium", "opencv-python-headless")
@@ -50,10 +52,14 @@ class Summary:
         runner, reporter = self._runner, self._runner.reporter
         stop = runner.callbacks.requests.stop
         # A finished run's score is that of its final policy, or it has none.
-        outdated = status == "finished" and reporter.eval_step != runner.progress.steps
-        closing = reporter.closing
+        # An evaluation that may have stopped the run was picked for its score, and does not count.
+        is_final = reporter.eval_step == runner.progress.steps and not stop
+        outdated, closing = status == "finished" and not is_final, reporter.closing
         eval_score = closing.score if closing else None if outdated else reporter.eval_score
         best_score, best_step = self.best or (None, None)
+        compared = dict(closing.compared) if closing else {}
+        if closing and closing.best_step != best_step:  # the last evaluation has replaced that file
+            compared.pop("best", None)
         self.content = {
             "format_version": SUMMARY_VERSION,
             "status": status,
@@ -72,6 +78,8 @@ class Summary:
             "train_score": runner.reporter.recent_score,
             "eval_score": eval_score,
             "final_eval_episodes": closing.episodes if closing else 0,
+            "verdict": judge(compared, best_step) if compared else None,
+            "compared_scores": {name: fmean(scores) for name, scores in compared.items()},
             "last_eval_score": reporter.eval_score,
             "last_eval_step": reporter.eval_step,
             "best_score": best_score,

@@ -39,6 +39,7 @@ SMALL = [
     "runner.iteration_steps=200",
     "runner.num_envs=2",
     "runner.eval_episodes=1",
+    "runner.final_eval_episodes=0",
     "buffer.capacity=250",
     "agent.batch_size=8",
     "agent.steps_per_update=8",

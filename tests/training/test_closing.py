@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from dqn.evaluation.tally import shown
 from dqn.runs.evaluations import kept_paths
-from dqn.settings import RunnerSettings
+from dqn.settings import Settings
 from dqn.support.signals import Interrupted
 from dqn.training.closing import closing_episodes
 
@@ -17,33 +18,36 @@ SHORT = [*CARTPOLE, "runner.iteration_steps=150", "runner.total_steps=330"]
 
 
 @pytest.mark.parametrize(
-    ("keys", "episode_steps", "expected"),
+    ("env", "keys", "episode_steps", "stopped", "expected"),
     [
-        ({}, 1_000, 30),
-        ({}, 1_001, 0),
-        ({}, 0, 0),  # no episode has ended yet
-        ({"eval_episodes": 0}, 10, 0),
-        ({"eval_episodes": 30}, 10, 0),
-        ({"final_eval_episodes": 0}, 10, 0),
-        ({"final_eval_episodes": 7, "eval_episodes": 0}, 27_000, 7),
+        ("pong", {}, 1_000, False, 30),
+        ("pong", {}, 1_001, False, 0),
+        ("pong", {}, 0, False, 0),  # no episode has ended yet
+        ("pong", {}, 9_000, True, 10),
+        ("pong", {"eval_episodes": 0}, 10, True, 0),
+        ("pong", {"eval_episodes": 50}, 10, False, 50),
+        ("pong", {"final_eval_episodes": 0}, 10, True, 0),
+        ("pong", {"final_eval_episodes": 7, "eval_episodes": 0}, 27_000, False, 7),
+        ("CartPole-v1", {}, 2_000, False, 15),
+        ("CartPole-v1", {}, 100_000, False, 2),
     ],
 )
-def test_the_count_follows_from_counters_and_settings(keys, episode_steps, expected):
-    assert closing_episodes(RunnerSettings(**keys), 150_000, episode_steps) == expected
+def test_the_count_follows_from_counters_and_settings(env, keys, episode_steps, stopped, expected):
+    settings = Settings(env={"id": env}, runner=keys)
+    assert closing_episodes(settings, 150_000, episode_steps, stopped) == expected
 
 
-@pytest.mark.parametrize(("length", "episodes"), [(2, 30), (3, 0)])
-def test_it_is_played_by_default_where_it_costs_little(length, episodes):
-    run(*toy("Toy", length=length), "runner.total_steps=300", "run_dir=run")
-    assert summary("run")["final_eval_episodes"] == episodes
-    assert len(kept_paths(Path("run"))) == bool(episodes)
+def test_it_is_played_by_default_after_a_short_run_on_a_small_env():
+    run(*toy("Toy"), "runner.total_steps=120", "runner.final_eval_episodes=auto", "run_dir=run")
+    assert summary("run")["final_eval_episodes"] == 30
+    assert len(kept_paths(Path("run"))) == 1
 
 
 def test_it_is_the_score_of_the_run_and_equals_that_of_dqn_evaluate(capsys):
     run(*SHORT, "runner.final_eval_episodes=30", "runner.eval_episodes=0", "run_dir=run")
     (path,) = kept_paths(Path("run"))
     closing = json.loads(path.read_text())
-    assert f"score of {closing['mean']:.1f} (episodes: 30)" in capsys.readouterr().out
+    assert f"score of {shown(closing['mean'])} (episodes: 30)" in capsys.readouterr().out
     assert summary("run")["eval_score"] == closing["mean"]
     assert dqn("evaluate", "checkpoint=run") == 0
     assert json.loads(Path("run/evaluation.json").read_text()) == closing
