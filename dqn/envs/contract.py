@@ -53,12 +53,19 @@ def refuse_old_api(name: str, method: str, error: Exception) -> None:
         ) from error
 
 
+def is_several(value: Any) -> bool:
+    return isinstance(value, list | tuple | Mapping) or getattr(value, "shape", ()) not in (
+        (),
+        (1,),
+    )
+
+
 def one_number(name: str, what: str, value: Any) -> float:
     if isinstance(value, float | int | np.integer | np.floating | np.bool_):
         return float(value)
     if getattr(value, "shape", None) in ((), (1,)) or hasattr(value, "is_integer"):
         return one_number(name, what, value.item() if hasattr(value, "item") else float(value))
-    several = what == "the reward" and isinstance(value, np.ndarray | list | tuple | Mapping)
+    several = what == "the reward" and is_several(value)
     raise EnvError(
         f"{name} gave {describe(value)} as {what} of a step, where one number is due."
         + " A wrapper in env.wrappers can make one of it." * several

@@ -4,7 +4,6 @@ import importlib
 import inspect
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,8 +13,8 @@ from gymnasium.envs.registration import load_env_creator, parse_env_id
 from gymnasium.spaces import Box
 
 from dqn.envs.arguments import advice_on_tuples, with_tuples
-from dqn.envs.contract import check_returns, describe, one_number
-from dqn.errors import ConfigError, DqnError, EnvError, explain
+from dqn.envs.contract import check_returns, describe, is_several, one_number
+from dqn.errors import ConfigError, DqnError, explain
 from dqn.settings import EnvSettings
 from dqn.settings.fields import OBJECT_PREFIX
 from dqn.support.extras import require_extra
@@ -140,10 +139,9 @@ class Scorekeeper(Wrapper):
 
     def offer(self, returned: Any) -> None:
         """Takes what a layer's step returned, from the inside out."""
-        if self._pending:
-            with suppress(EnvError):
-                self._score += one_number(self._name, "the reward", returned[1])
-                self._pending = False
+        if self._pending and not is_several(returned[1]):
+            self._score += one_number(self._name, "the reward", returned[1])
+            self._pending = False
 
     def take_score(self) -> float:
         """Returns what was scored since the last call."""

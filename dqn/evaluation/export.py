@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
@@ -78,7 +77,7 @@ def export_policy(policy: Policy, path: Path) -> Path:
 
 def _earlier_export(path: Path) -> list[str]:
     """Names the file if it is an export from before such files were recorded."""
-    with suppress(OSError, DecodeError):
+    with suppress(Exception):  # no such file, or no ONNX
         keys = {entry.key for entry in onnx.load_from_string(path.read_bytes()).metadata_props}
         if keys >= {"format_version", "game", "policy_steps"} and "recorded" not in keys:
             return [path.name]
