@@ -10,6 +10,8 @@ from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+SHORTEST_SECRET = 6  # letters; hiding a shorter value, such as 1, would garble every message
+_secrets: dict[str, str] = {}
 
 
 class DqnError(Exception):
@@ -42,8 +44,24 @@ def death(exit_code: int) -> str:
     return f"died with signal {-exit_code} ({signal.strsignal(-exit_code)}){hint}"
 
 
+def hide_in_errors(secret: str, stand_in: str) -> None:
+    """A user's code, or Gymnasium, may quote its arguments in an error, and errors are stored."""
+    if len(secret) >= SHORTEST_SECRET:
+        _secrets[secret] = _secrets[repr(secret)[1:-1]] = stand_in
+
+
+def without_secrets(text: str) -> str:
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, _secrets[secret])
+    return text
+
+
 def explain(error: BaseException) -> str:
     """One message for the screen and for the summary."""
+    return without_secrets(_explain(error))
+
+
+def _explain(error: BaseException) -> str:
     if isinstance(error, DqnError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -14,7 +14,7 @@ from dqn.runs.episodes import read_episodes
 from dqn.runs.folder import RunFolder, only_run_inside, read_summary
 from dqn.runs.metrics_table import read_metrics
 from dqn.runs.resume import read_settings
-from dqn.runs.trust import require_trust
+from dqn.runs.trust import require_trust, require_trust_for_variables
 from dqn.settings import Settings
 from dqn.settings.validation import parse
 from dqn.support.devices import choose_device
@@ -72,9 +72,14 @@ def load_run(folder: Path | str) -> Run:
     return Run(stored.path, read_summary(stored.summary))
 
 
-def load_settings(source: Run | Path | str) -> Settings:
-    """Returns the settings that a stored run was last trained with."""
-    return read_settings(_folder(source)).trained.with_given_keys(())
+def load_settings(source: Run | Path | str, trust: bool = False) -> Settings:
+    """Returns the settings that a stored run was last trained with.
+
+    `trust` lets them refer to environment variables.
+    """
+    settings = read_settings(folder := _folder(source)).trained
+    require_trust_for_variables(trust, folder.path, settings)
+    return settings.with_given_keys(())
 
 
 def load_agent(

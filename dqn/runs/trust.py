@@ -1,6 +1,6 @@
 """The user's own collectors and envs, and never running code on the word of a file alone."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from dqn.errors import ConfigError, DqnError
 from dqn.metrics.collector_dispatcher import CollectorConstructor
@@ -13,7 +13,8 @@ from dqn.settings import (
 )
 from dqn.settings.fields import OBJECT_PREFIX
 from dqn.support.plugins import load_plugin, search_working_folder
-from dqn.support.terminal import command
+from dqn.support.terminal import command, printable
+from dqn.support.variables import variables_in
 
 
 class HasPlugins(Protocol):
@@ -46,12 +47,26 @@ def require_trust(
     metrics: MetricsSettings | None = None,
     agent: HasPlugins | None = None,
 ) -> None:
-    """Refuse stored settings that name code, unless the command line vouches for them."""
+    """Refuse stored settings that name code or variables, unless the command vouches for them."""
+    require_trust_for_variables(trust, source, env, metrics, agent)
     if not trust and (named := named_code(env, metrics, agent)):
         raise DqnError(
             f"{source} names code that is not part of this trainer: {', '.join(named)}. Using it "
             "would run that code. If you trust it, add trust=true to the command."
         )
+
+
+def require_trust_for_variables(trust: bool, source: object, *sections: Any) -> None:
+    if not trust and (names := _variables(*sections)):
+        raise DqnError(
+            f"{source} reads your environment variables: {printable(', '.join(names))}. Using it "
+            "would hand their values to its env or parts. If you trust it, add trust=true to the "
+            "command."
+        )
+
+
+def _variables(*sections: Any) -> list[str]:
+    return variables_in([section.model_dump() for section in sections if section])
 
 
 def named_code(
@@ -67,6 +82,7 @@ def named_code(
 
 def resume_command(folder: RunFolder, settings: Settings, *overrides: str) -> str:
     trusted = settings.trust or named_code(settings.env, settings.metrics, settings)
+    trusted = trusted or _variables(settings)
     if any(path.startswith(OBJECT_PREFIX) for path in (settings.env.id, *settings.plugins)):
         arguments = [f"resume={folder.path}", *overrides, *["trust=true"] * bool(trusted)]
         return f"dqn.api.train({', '.join(map(repr, arguments))}, ...), with the same objects"

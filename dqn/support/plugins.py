@@ -14,6 +14,7 @@ from typing import Any
 
 from dqn.errors import ConfigError, DqnError, explain
 from dqn.settings.fields import OBJECT_PREFIX
+from dqn.support.variables import with_values
 
 _objects: ContextVar[Mapping[str, Any] | None] = ContextVar("objects", default=None)
 _copying = ContextVar("copying", default=False)
@@ -74,7 +75,8 @@ def make_part(key: str, path: str, options: Mapping[str, Any], **offered: Any) -
             shared = _copying.get() or not path.startswith(OBJECT_PREFIX)
             return copy.deepcopy(part) if shared else part
         wanted = inspect.signature(part).parameters
-        return part(**{name: v for name, v in offered.items() if name in wanted} | dict(options))
+        taken = {name: value for name, value in offered.items() if name in wanted}
+        return part(**taken | with_values(dict(options)))
 
 
 def load_plugin(
@@ -84,7 +86,7 @@ def load_plugin(
     with _loading(key, path, _must_take(*arguments, *options)):
         plugin = resolve(path)
         inspect.signature(plugin).bind(*arguments, **options)
-    return partial(plugin, **options)
+    return partial(plugin, **with_values(options))
 
 
 def load_callable(

@@ -22,6 +22,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from dqn.errors import without_secrets
 from dqn.support.files import refuse_symlink
 
 WIDTH = 80
@@ -77,6 +78,8 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text = ("Warning: " if record.levelno == logging.WARNING else "") + self.format(record)
+        if record.levelno >= logging.ERROR:
+            text = without_secrets(text)
         if self._path is None:
             if record.levelno < logging.ERROR:  # the command line prints the error that ends it
                 say(text)
