@@ -13,6 +13,7 @@ from yaml import YAMLError
 
 from dqn.config.groups import CONF_DIR, GROUPS, compose_train, isolated_hydra, plain
 from dqn.config.messages import translate
+from dqn.config.normalizer import with_normalizer_in_network
 from dqn.config.spelling import refuse_flags, respell
 from dqn.errors import ConfigError
 from dqn.runs.resume import resume_settings
@@ -50,7 +51,8 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
     }
     if data.get("resume") is None:
         settings = parse(Settings, data | {"choices": choices})
-        return settings.with_given_keys([*typed.keys() & set(names), *_keys_in_users_files(hydra)])
+        given = [*typed.keys() & set(names), *_keys_in_users_files(hydra)]
+        return with_normalizer_in_network(settings.with_given_keys(given))
     if removed := [override.input_line for override in overrides if override.is_delete()]:
         raise ConfigError(f"{removed[0]}: a resume cannot remove a key. Give it a value.")
     resumed = resume_settings(str(data["resume"]), typed)

@@ -95,7 +95,7 @@ class RunnerSettings(Section):
     ] = None
     stop_at_score: Annotated[
         Float | None,
-        FREE("Finish at the first evaluation whose mean reaches this.", "score", EVALUATED),
+        FREE("Finish once an evaluation, and then fresh episodes, reach this.", "score", EVALUATED),
     ] = None
     eval_episodes: Annotated[
         Episodes,
@@ -104,8 +104,8 @@ class RunnerSettings(Section):
     final_eval_episodes: Annotated[
         Episodes | Literal["auto"],
         FREE(
-            "The size of the closing evaluation; 0 for none. auto is 30, if eval_episodes is 1 to "
-            "29 and they take at most a fifth of the run's steps.",
+            "The size of the closing evaluation; 0 for none. auto is 30 where they take little "
+            "time, and none if eval_episodes is 0.",
             "episodes",
         ),
     ] = "auto"

@@ -21,7 +21,11 @@ from dqn.training import conflicts
 from dqn.training.build import Resources, choose_resources
 from dqn.training.callbacks.dispatch import build_callbacks
 from dqn.training.cautions import cautions
-from dqn.training.env_checks import refuse_too_many_instances, refuse_unused_encoder
+from dqn.training.env_checks import (
+    refuse_lost_wrapper_state,
+    refuse_too_many_instances,
+    refuse_unused_encoder,
+)
 from dqn.training.estimate import Footprint, estimate_needs
 from dqn.training.gpu_plan import refuse_unsupported, with_gpu_path
 from dqn.training.trial import try_plugins
@@ -87,6 +91,7 @@ def check_settings(settings: Settings, purpose: Purpose = Purpose.TRAIN) -> EnvS
     if purpose is Purpose.TRAIN:
         build_callbacks(settings, spec)  # checked but not called, as a hook may have side effects
         refuse_too_many_instances(settings)
+        refuse_lost_wrapper_state(settings)
         for note in notes:
             logger.warning(note)
     return spec

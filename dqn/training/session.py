@@ -20,7 +20,7 @@ from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
 from dqn.runs.location import OUTPUTS, claim_timestamp_name, folder_under, locate
 from dqn.runs.lock import run_lock
-from dqn.runs.trust import evaluate_command, resume_command
+from dqn.runs.trust import resume_command
 from dqn.settings import Settings
 from dqn.settings.identity import learning_settings
 from dqn.settings.validation import parse
@@ -29,11 +29,11 @@ from dqn.support.terminal import StatusLine, duration, messages_to
 from dqn.support.watchdog import STUCK_SECONDS
 from dqn.training.banner import banner, gpu_row, speed_row
 from dqn.training.build import build_runner
-from dqn.training.cautions import why_no_update
 from dqn.training.checks import Plan, canonical, check_folder, log_cautions, make_plan
 from dqn.training.closing import evaluate_closing
 from dqn.training.estimate import measure_speed
 from dqn.training.gpu_plan import explaining_gpu_memory
+from dqn.training.last_message import log_last_message
 from dqn.training.loop import Runner
 from dqn.training.summary import Summary
 from dqn.training.supervisor import RunSupervisor
@@ -170,7 +170,7 @@ def _describe(settings: Settings, folder: RunFolder) -> RunInfo:
 
 
 def _run(supervisor: RunSupervisor, plan: Plan) -> None:
-    runner, summary, folder = supervisor.runner, supervisor.summary, supervisor.folder
+    runner, summary = supervisor.runner, supervisor.summary
     try:
         rescue = partial(_save_without_gpu_memory, supervisor)
         with explaining_gpu_memory(plan.estimate.gpu, rescue), supervisor.status_line:
@@ -187,30 +187,9 @@ def _run(supervisor: RunSupervisor, plan: Plan) -> None:
         else:
             _record_failure(supervisor, error)
         raise
-    settings, steps, reporter = runner.settings, runner.progress.steps, runner.reporter
-    if not settings.checkpoint.keep_replay:
+    if not runner.settings.checkpoint.keep_replay:
         supervisor.store.drop_replay()
-    if not runner.agent.updates:
-        reason = why_no_update(settings, steps) or "the replay never held agent.batch_size steps."
-        logger.warning("Nothing was learned, as the run made no update: %s", reason)
-    score = ""
-    if closing := reporter.closing:
-        score = f",\nwith an evaluation score of {closing.score:.1f} (episodes: {closing.episodes})"
-    elif reporter.eval_step == steps:
-        score = f",\nwith an evaluation score of {reporter.eval_score:.1f}"
-    elif reporter.eval_step:
-        score = (
-            f",\nwith no final evaluation (the last, at step {reporter.eval_step}, "
-            f"gave {reporter.eval_score:.1f})"
-        )
-    logger.info(
-        "Finished at step %d after %s (%s)%s.\nTo score the policy:\n  %s",
-        steps,
-        duration(runner.watch.seconds),
-        ": ".join(runner.callbacks.requests.stop or [f"runner.{stopped_by}"]),
-        score,
-        evaluate_command(folder, settings),
-    )
+    log_last_message(supervisor)
 
 
 def _save_without_gpu_memory(supervisor: RunSupervisor) -> None:

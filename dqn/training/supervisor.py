@@ -170,16 +170,7 @@ class RunSupervisor:
                 logger.warning("%s The next evaluation replaces it.", error)
 
     def _save_policy(self, path: Path, score: float | None = None) -> None:
-        runner, settings = self.runner, self.runner.settings
-        Policy(
-            settings.env,
-            settings.preprocessing,
-            settings.agent.network,
-            runner.envs.spec,
-            runner.agent.policy.weights(),
-            runner.progress.steps,
-            score,
-        ).save(path)
+        self.runner.policy(score).save(path)
 
     def _write_summary(self) -> None:
         self.summary.write("running")

@@ -219,7 +219,7 @@ def test_n_and_gamma_can_change_at_a_resume():
 
 
 def test_a_score_stops_the_run_and_snapshots_keep_each_evaluated_policy(plain, capsys):
-    first = next(float(row["score"]) for row in episodes(plain) if row["phase"] == "eval")
+    first = 8  # which any policy reaches
     command = [*BRIEF, f"runner.stop_at_score={first}", "checkpoint.snapshots=true", "run_dir=run"]
     result = run(*command)
     assert (result["status"], result["steps"]) == ("finished", 200)

@@ -22,7 +22,6 @@ from dqn.support.plugins import blaming, make_part
 from dqn.training.callbacks.base import Callback, LiveRun, Requests
 from dqn.training.callbacks.diagnostics import Diagnostics
 from dqn.training.callbacks.plasticity import RecycleDormant, ShrinkAndPerturb
-from dqn.training.callbacks.stopping import StopAtScore
 from dqn.types import EnvSpec, State
 
 HOOKS = [name for name, value in vars(Callback).items() if inspect.isfunction(value)]
@@ -30,7 +29,7 @@ HOOKS = [name for name, value in vars(Callback).items() if inspect.isfunction(va
 
 def build_callbacks(settings: Settings, spec: EnvSpec) -> dict[str, Any]:
     """By the key that turns each on. Diagnostics come first, so they see an update undisturbed."""
-    agent, score = settings.agent, settings.runner.stop_at_score
+    agent = settings.agent
     callbacks: dict[str, Any] = {}
     if settings.diagnostics.period_updates:
         callbacks["diagnostics"] = Diagnostics(**settings.diagnostics.model_dump())
@@ -38,8 +37,6 @@ def build_callbacks(settings: Settings, spec: EnvSpec) -> dict[str, Any]:
         callbacks["agent.redo"] = RecycleDormant(**agent.redo.model_dump())
     if agent.reset.period_updates:
         callbacks["agent.reset"] = ShrinkAndPerturb(**agent.reset.model_dump())
-    if score is not None:
-        callbacks["runner.stop_at_score"] = StopAtScore(score)
     for name, entry in settings.callbacks.items():
         key = f"callbacks.{name}"
         with seeded(CPU, derive_seed(settings.seed, Stream.CALLBACKS, zlib.crc32(key.encode()))):
