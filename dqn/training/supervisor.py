@@ -66,7 +66,8 @@ class RunSupervisor:
             self.signals.pass_on(requests)
         if stopping:
             self.signals.raise_if_stopped()
-        self._live.answer(now)
+        if not evaluating:  # an answer given after the last save would outlast the run
+            self._live.answer(now)
         if now - self._summarised >= SUMMARY_SECONDS:
             self._write_summary()
         if self.status_line.due:
