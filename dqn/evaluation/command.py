@@ -1,7 +1,10 @@
 """`dqn evaluate` scores a stored policy, and writes its result and any films."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rich import box
@@ -17,6 +20,7 @@ from dqn.evaluation.tally import describe_stuck, showing_progress
 from dqn.evaluation.video.encoders import encode_gif, write_mp4
 from dqn.evaluation.video.film import Film, Picture
 from dqn.networks.mps import place
+from dqn.runs.archive import stored_checksum
 from dqn.runs.evaluations import EVALUATION_VERSION, keep
 from dqn.runs.folder import LATEST_POLICY, RunFolder
 from dqn.runs.policy import find_policy, open_policy
@@ -24,11 +28,13 @@ from dqn.settings import EvaluateSettings
 from dqn.settings.keys import idle_keys
 from dqn.support.devices import choose_device, torch_threads
 from dqn.support.extras import require_extra
-from dqn.support.files import user_path, write_bytes, write_json
+from dqn.support.files import user_path
+from dqn.support.own_files import refuse_others, write_own
 from dqn.support.terminal import StatusLine, say, wrapped
 from dqn.types import Episode
 
 __all__ = ["EVALUATION_VERSION", "evaluate", "mean_interval"]
+COMMAND = "evaluate"
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
@@ -64,36 +70,53 @@ def _only_policy(checkpoint: str, kind: str) -> Path | None:
 
 def _evaluate_one(path: Path, settings: EvaluateSettings) -> dict[str, Any]:
     planner = Planner(settings)
-    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
-    scoring = planner.plan(path, policy)
+    device, scoring, checksum = choose_device(settings.device), None, None
+    while not scoring or scoring.checksum != checksum:  # training may replace the file meanwhile
+        checksum, policy = stored_checksum(path, "policy"), open_policy(path, settings.trust)
+        scoring = planner.plan(path, policy)
     for warning in planner.warnings:
         say(warning)
     output = user_path(settings.output) if settings.output else path.parent
     kept = scoring.kept_in(output if settings.output else scoring.home)
+    # What lies beside the policy is under the protocol of its training.
+    only_kept = bool(planner.overrides and not settings.output)
+    output = kept.parent if only_kept else output
+    latest = RunFolder(output).evaluation
+    suffixes = [".mp4"] * settings.video + [".gif"] * settings.gif
+    filmed = min(settings.video_episodes, settings.episodes) if suffixes else 0
+    names = [f"game-{index + 1}{suffix}" for index in range(filmed) for suffix in suffixes]
+    refuse_others(output, COMMAND, names + [latest.name] * (not only_kept), _unrecorded(latest))
     kept.parent.mkdir(parents=True, exist_ok=True)
     say(f"Policy   {path} ({policy.env.id}, step {policy.steps:,})")
     say(wrapped(f"Protocol {scoring.protocol.describe()}", indent=9))
 
     network = place(policy.build(), device)
-    filming = settings.video or settings.gif
-    filmed = min(settings.video_episodes, settings.episodes) if filming else 0
     actions: dict[int, list[int]] = {index: [] for index in range(filmed)}
     with showing_progress(settings.episodes) as on_step:
         episodes, result = scoring.play(network, settings.workers, on_step, actions)
     _print(episodes, result)
-    keep(kept, result)
+    if outdated := keep(kept, result):
+        say(f"Your code has changed since an earlier score, which is now in {outdated[0].parent}")
     say(f"Wrote {kept}")
-    if planner.overrides and not settings.output:
-        output = kept.parent  # what lies beside the policy is under the protocol of its training
-    else:
-        write_json(RunFolder(output).evaluation, result)
-        say(f"Wrote {RunFolder(output).evaluation}")
+    if not only_kept:
+        text = json.dumps(result, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+        write_own(output, COMMAND, {latest.name: text.encode()}, _unrecorded(latest))
+        say(f"Wrote {latest}")
     evaluator = scoring.evaluator(settings.workers)
     for index, taken in actions.items():  # films come last, so that a failure loses no score
         panel = network if settings.panel else None
         film = Film(evaluator, game_seed(settings.seed, index), taken, episodes[index], panel)
         _write_films(film, output / f"game-{index + 1}", settings)
     return result
+
+
+def _unrecorded(path: Path) -> list[str]:
+    """Names the file if it is a result from before such files were recorded."""
+    with suppress(OSError, ValueError, TypeError):
+        fields = set(json.loads(path.read_bytes()))
+        if fields >= {"format_version", "policy_steps", "scores"} and "code" not in fields:
+            return [path.name]
+    return []
 
 
 def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
@@ -107,12 +130,13 @@ def _write_films(film: Film, stem: Path, settings: EvaluateSettings) -> None:
     try:
         with torch_threads(1):
             if settings.video:
-                with StatusLine() as line:
-                    write_mp4(stem.with_suffix(".mp4"), shown(film.pictures()))
+                with StatusLine() as line, TemporaryDirectory() as scratch:
+                    write_mp4(mp4 := Path(scratch, f"{stem.name}.mp4"), shown(film.pictures()))
+                    write_own(stem.parent, COMMAND, {mp4.name: mp4.read_bytes()})
                 say(f"Wrote {stem}.mp4")
             if settings.gif:
                 gif = encode_gif(film.pictures(steady=True), settings.gif_seconds)
-                write_bytes(stem.with_suffix(".gif"), gif)
+                write_own(stem.parent, COMMAND, {f"{stem.name}.gif": gif})
                 say(f"Wrote {stem}.gif")
     except Exception as error:
         raise DqnError(f"The scores are saved, but filming failed. {explain(error)}") from error
@@ -131,7 +155,7 @@ def _print(episodes: list[Episode], result: dict[str, Any]) -> None:
     form = ",.2f" if abs(result["mean"]) >= 1 else ".3g"
     spread = f" (95% interval {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
     say(f"Mean score        {result['mean']:{form}}{spread}")
-    share = "no human score for this game" if normalized is None else f"{normalized:.1%}"
+    share = "no human score for this game or variant" if normalized is None else f"{normalized:.1%}"
     say(f"Human-normalised  {share}")
     say(f"Capped episodes   {result['capped_episodes']} of {len(episodes)}")
     say(f"Distinct episodes {result['distinct_episodes']} of {len(episodes)}")

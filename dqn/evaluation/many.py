@@ -20,7 +20,7 @@ from dqn.evaluation.tally import showing_progress, shown
 from dqn.networks.mps import place
 from dqn.runs.archive import stored_checksum
 from dqn.runs.discovery import StoredRun, find_runs
-from dqn.runs.evaluations import keep, protocol_name, read_kept
+from dqn.runs.evaluations import KeptEvaluation, keep, protocol_name, read_kept
 from dqn.runs.policy import Policy, open_policy
 from dqn.settings import EvaluateSettings, Workers
 from dqn.support.devices import choose_device
@@ -43,7 +43,14 @@ def evaluate_many(settings: EvaluateSettings) -> dict[str, Any]:
             f"checkpoint={settings.checkpoint} holds no run folder. Give one such as outputs/NAME."
         ) from None
     planned, failures = _plan(runs, settings)
-    waiting = [one for one in planned if settings.again or not _is_kept(one)]
+    waiting, edited = [], 0
+    for one in planned:
+        kept = _kept(one)
+        edited += bool(kept and kept.code and kept.code != one.code)
+        if settings.again or not kept or kept.code != one.code:
+            waiting.append(one)
+    if edited:
+        say(f"Your code has changed since {edited} of these were scored, so they play again.")
     say(
         f"Runs: {len(runs)}. Policies: {len(planned)}, of which {len(planned) - len(waiting)} "
         f"already have these {settings.episodes} episodes."
@@ -108,10 +115,11 @@ def _policies(run: StoredRun, kind: str) -> list[Path]:
     return found
 
 
-def _is_kept(scoring: Scoring) -> bool:
+def _kept(scoring: Scoring) -> KeptEvaluation | None:
     with suppress(FileNotFoundError, DamagedFileError):
-        return read_kept(scoring.kept_in(scoring.home)).checksum == scoring.checksum
-    return False
+        if (kept := read_kept(scoring.kept_in(scoring.home))).checksum == scoring.checksum:
+            return kept
+    return None
 
 
 def _play_all(

@@ -7,7 +7,7 @@ from dqn.envs import describe_env
 from dqn.errors import ConfigError
 from dqn.evaluation.scoring import Scoring
 from dqn.runs.archive import stored_checksum
-from dqn.runs.evaluations import FIRE, Protocol
+from dqn.runs.evaluations import FIRE, Protocol, policy_code
 from dqn.runs.policy import Policy
 from dqn.settings import EvaluateSettings, flatten
 
@@ -29,12 +29,17 @@ class Planner:
                 )
         self.warnings: dict[str, None] = {}
         self._checked: dict[str, Protocol] = {}
+        self._code: dict[str, dict[str, str]] = {}
 
     def plan(self, path: Path, policy: Policy) -> Scoring:
         default = Protocol.default(policy.env, policy.preprocessing)
         if repr(default) not in self._checked:
             self._checked[repr(default)] = self._protocol(default, policy)
         protocol, settings = self._checked[repr(default)], self._settings
+        if (parts := repr((policy.env, policy.network))) not in self._code:
+            if policy.network.plugins:
+                policy.build()  # which imports them
+            self._code[parts] = policy_code(policy.env, policy.network)
         departures = protocol.departures_from(default)
         return Scoring(
             path,
@@ -46,6 +51,7 @@ class Planner:
             departures,
             settings.episodes,
             settings.seed,
+            self._code[parts],
         )
 
     def _protocol(self, default: Protocol, policy: Policy) -> Protocol:

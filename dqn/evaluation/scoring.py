@@ -31,6 +31,7 @@ class Scoring:
     asked: Overrides  # the same for all the policies of one command
     episodes: int
     seed: int
+    code: Mapping[str, str]  # as `policy_code` gives it
 
     @property
     def home(self) -> Path:
@@ -66,6 +67,7 @@ class Scoring:
         evaluator, protocol = replace(self.evaluator(workers), fused=fused), self.protocol
         episodes = evaluator.play(network, self.episodes, self.seed, count_faults, actions)
         scores, mean = [episode.score for episode in episodes], mean_score(episodes)
+        is_variant = protocol.env.mode or protocol.env.difficulty  # which no human was scored on
         return episodes, {
             "format_version": EVALUATION_VERSION,
             "game": protocol.env.id,
@@ -78,7 +80,7 @@ class Scoring:
             "lengths": [episode.length for episode in episodes],
             "mean": mean,
             "mean_interval": mean_interval(scores),
-            "human_normalized": human_normalized(protocol.env.id, mean),
+            "human_normalized": None if is_variant else human_normalized(protocol.env.id, mean),
             "capped_episodes": sum(episode.capped for episode in episodes),
             "stuck_episodes": sum(episode.stuck for episode in episodes),
             "distinct_episodes": len({(episode.digest, episode.score) for episode in episodes}),
@@ -87,6 +89,7 @@ class Scoring:
             "protocol": evaluator.protocol.model_dump(mode="json") | {"epsilon": protocol.epsilon},
             "departures": dict(self.departures),
             "asked": dict(self.asked),
+            "code": dict(self.code),
         }
 
 

@@ -48,6 +48,6 @@ def describe_stuck(episodes: Sequence[Episode]) -> str:
     )
 
 
-def shown(score: float) -> str:
-    """A score in any unit."""
-    return f"{score:.1f}" if abs(score) >= 10 else f"{score:.3g}"
+def shown(score: float, decimals: int = 1) -> str:
+    """A score in any unit, millionths included."""
+    return f"{score:.3g}" if 0 < abs(score) < 1 else f"{score:.{decimals}f}"

@@ -1,17 +1,27 @@
 """Keeps each evaluation of a stored policy under its protocol, in the folder `evaluations/`."""
 
+import glob
 import hashlib
 import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from dqn.envs.protocol import describe_protocol
 from dqn.errors import DamagedFileError, DqnError
-from dqn.settings import EnvSettings, EvaluateSettings, Preprocessing, Settings, flatten
+from dqn.runs.fingerprints import code_fingerprints
+from dqn.settings import (
+    EnvSettings,
+    EvaluateSettings,
+    NetworkSettings,
+    Preprocessing,
+    Settings,
+    flatten,
+)
 from dqn.settings.keys import idle_keys
 from dqn.settings.validation import parse
 from dqn.support.files import write_json
@@ -23,6 +33,7 @@ DEFAULT = "default"
 FIRE = "preprocessing.fire_on_life_start"
 ONLY_IN_LEARNING = ("preprocessing.clip_rewards", "preprocessing.life_loss_terminal")
 LONGEST_NAME = 100
+OUTDATED = "outdated"
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,7 @@ class KeptEvaluation:
     episodes: int
     departures: dict[str, Any]  # from this policy's default protocol
     asked: dict[str, Any]  # of all the policies that the command scored
+    code: dict[str, str] = field(default_factory=dict)  # as `policy_code` gave it
 
 
 def kept_path(
@@ -118,9 +130,36 @@ def kept_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob("evaluations/*/[!.]*.json"))
 
 
-def keep(path: Path, result: Mapping[str, Any]) -> None:
+def policy_code(env: EnvSettings, network: NetworkSettings) -> dict[str, str]:
+    """Checksums of the user's code that a score rests on. Call it once the env has been made."""
+    plain = Settings()
+    agent = plain.agent.model_copy(update={"network": network})
+    return code_fingerprints(plain.model_copy(update={"env": env, "agent": agent}))
+
+
+def keep(path: Path, result: Mapping[str, Any]) -> list[Path]:
+    """Returns where it has put this policy's results from other code, which reports must not use.
+
+    A file of the same name that holds anything else goes there too, so none is ever overwritten.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    outdated = []
+    for other in sorted(
+        path.parent.glob(f"{glob.escape(path.name.rpartition('-seed')[0])}-*.json")
+    ):
+        with suppress(FileNotFoundError):  # another evaluation has moved it
+            content, stored = other.read_bytes(), {}
+            with suppress(ValueError, TypeError):
+                stored = dict(json.loads(content))
+            is_outdated = stored.get("code", result["code"]) != result["code"]
+            if is_outdated or (other == path and stored != json.loads(json.dumps(result))):
+                digest = hashlib.sha256(content).hexdigest()[:8]
+                aside = other.parent / OUTDATED / f"{other.stem}-{digest}.json"
+                aside.parent.mkdir(exist_ok=True)
+                other.replace(aside)
+                outdated += [aside] * is_outdated
     write_json(path, result)
+    return outdated
 
 
 def read_kept(path: Path) -> KeptEvaluation:
@@ -137,6 +176,7 @@ def read_kept(path: Path) -> KeptEvaluation:
             len(stored["scores"]),
             dict(stored["departures"]),
             dict(stored["asked"]),
+            dict(stored.get("code", {})),
         )
     except (ValueError, KeyError, TypeError, ZeroDivisionError):
         raise DamagedFileError(f"{path} is damaged. Evaluate the run again.") from None

@@ -51,7 +51,7 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
     """Call it right after a save, so that the policy file holds the weights that play."""
     runner, folder = supervisor.runner, supervisor.folder
     settings, steps = runner.settings, runner.progress.steps
-    stopped = runner.callbacks.requests.stop is not None
+    stopped = runner.stopped_by_evaluation
     if not (count := closing_episodes(settings, steps, runner.reporter.episode_steps, stopped)):
         return
     default = Protocol.default(runner.policy_env(), settings.preprocessing)
@@ -67,6 +67,7 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
         departures,
         count,
         QUOTABLE.seed,
+        runner.code,
     )
     workers, fused = runner.evaluator.workers, runner.evaluator.fused
     watch = runner.watching(supervisor, count)

@@ -22,6 +22,7 @@ from dqn.evaluation.tally import Tally, describe_stuck
 from dqn.evaluation.video.clip import clip_of
 from dqn.evaluation.video.film import Film
 from dqn.replay import ReplayBuffer
+from dqn.runs.evaluations import policy_code
 from dqn.runs.policy import Policy
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import EnvSettings, Settings
@@ -68,7 +69,12 @@ class Runner:
     witness: Witness | None = None  # until the first update
     between_steps: bool = True  # false from when the envs get actions until their step is stored
     tally: Tally | None = None  # of the latest evaluation
+    stopped_by_evaluation: bool = False  # which was then picked for its score
     _told_of_stuck: bool = False
+
+    def __post_init__(self) -> None:
+        self.code = policy_code(self.settings.env, self.settings.agent.network)
+        """As it was imported, whatever is edited during the run."""
 
     def run(self, supervisor: Supervisor, after_last_save: Callable[[], None] | None = None) -> str:
         """Train until a budget runs out or a callback stops the run, and return which it was."""
@@ -86,6 +92,7 @@ class Runner:
         if within_iteration := progress.steps > progress.iteration_start:
             # Saved first: a longer run has no evaluation here, so a resume must not have had one.
             supervisor.save()
+        self.stopped_by_evaluation = not (spent or within_iteration)
         if after_last_save:
             after_last_save()
         if within_iteration:

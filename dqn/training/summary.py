@@ -52,8 +52,7 @@ class Summary:
         runner, reporter = self._runner, self._runner.reporter
         stop = runner.callbacks.requests.stop
         # A finished run's score is that of its final policy, or it has none.
-        # An evaluation that may have stopped the run was picked for its score, and does not count.
-        is_final = reporter.eval_step == runner.progress.steps and not stop
+        is_final = reporter.eval_step == runner.progress.steps and not runner.stopped_by_evaluation
         outdated, closing = status == "finished" and not is_final, reporter.closing
         eval_score = closing.score if closing else None if outdated else reporter.eval_score
         best_score, best_step = self.best or (None, None)

@@ -50,23 +50,24 @@ def judge(scores: Scores, best_step: int | None = None) -> Verdict | None:
     if not random:  # which plays unless all is well
         return None
     ours, chance, count = fmean(latest), fmean(random), len(latest)
+    ours_shown, chance_shown = shown(ours, 2), shown(chance, 2)
     # Where episodes are too long to settle it, a policy in the lead gets the benefit of the doubt.
     failed = lead(latest, random) <= (2 if count >= MANY_EPISODES else 1)
     if best and is_clearly_better(best, latest):
         both = (
-            f"{BEST_POLICY}, from step {best_step:,}, scores {shown(fmean(best))} against the "
-            f"final policy's {shown(ours)} on the same {count} episodes"
+            f"{BEST_POLICY}, from step {best_step:,}, scores {shown(fmean(best), 2)} against the "
+            f"final policy's {ours_shown} on the same {count} episodes"
         )
         lost_most = ours - chance < (fmean(best) - chance) / 2
         if is_clearly_better(best, random) and (failed or lost_most):
-            text = f"The run collapsed: {both}, where random play scores {shown(chance)}."
+            text = f"The run collapsed: {both}, where random play scores {chance_shown}."
             return Verdict(kind="collapsed", text=text)
         if not failed:
             return Verdict(kind="best_is_better", text=f"The best policy is better: {both}.")
     if not failed:
         return None
     text = (
-        f"The run is no better than random play: the final policy scores {shown(ours)}, and random "
-        f"actions {shown(chance)} on the same {count} episodes."
+        f"The run is no better than random play: the final policy scores {ours_shown}, and random "
+        f"actions {chance_shown} on the same {count} episodes."
     )
     return Verdict(kind="no_better_than_random", text=text)

@@ -111,7 +111,9 @@ def test_a_variant_is_stored_and_evaluation_can_change_it():
         dqn("evaluate", f"checkpoint={path}", "episodes=1", "env.difficulty=2", "output=out") == 0
     )
     with open("out/evaluation.json") as file:
-        env = json.load(file)["env"]
+        result = json.load(file)
+    env = result["env"]
+    assert result["human_normalized"] is None
     assert (env["mode"], env["difficulty"], env["observation"]) == (1, 2, "ram")
 
 
