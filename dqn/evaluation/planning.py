@@ -1,5 +1,6 @@
 """Turns the keys of `dqn evaluate` into an evaluation, or refuses what a policy cannot play."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ class Planner:
         if repr(default) not in self._checked:
             self._checked[repr(default)] = self._protocol(default, policy)
         protocol, settings = self._checked[repr(default)], self._settings
+        env = protocol.env.with_wrapper_states(policy.env.wrapper_states)  # each policy's own
+        protocol = replace(protocol, env=env)
         if (parts := repr((policy.env, policy.network))) not in self._code:
             if policy.network.plugins:
                 policy.build()  # which imports them

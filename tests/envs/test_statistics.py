@@ -9,8 +9,9 @@ from scored_envs import CentredWithState, Threshold
 from dqn import api
 from dqn.envs.statistics import find_gatherers
 from dqn.errors import ConfigError
+from dqn.evaluation.planning import Planner
 from dqn.runs.policy import Policy
-from dqn.settings import EnvSettings, Preprocessing
+from dqn.settings import EnvSettings, EvaluateSettings, Preprocessing
 
 from running import SMALL, assert_same_run, dqn, run, stop_at, summary
 
@@ -55,6 +56,16 @@ def test_a_wrappers_own_state_goes_with_the_policy():
     assert np.mean([one.score for one in policy.evaluate()]) == trained.summary["eval_score"]
     assert [policy.step(number) for number in NUMBERS] == [0, 0, 1, 1]
     assert "CentredWithState" in dqn("export", "checkpoint=run", "trust=true")
+
+
+def test_each_policy_under_a_folder_plays_with_its_own_state(tmp_path):
+    keys = ["env.wrappers=[scored_envs.CentredWithState]", "checkpoint.snapshots=true"]
+    run(*THRESHOLD, *keys, "runner.total_steps=40", "runner.iteration_steps=20", "run_dir=run")
+    planner, paths = Planner(EvaluateSettings()), sorted(tmp_path.glob("run/snapshots/*"))
+    states = [Policy.load(path).env.wrapper_states for path in paths]
+    planned = [planner.plan(path, Policy.load(path)).protocol.env.wrapper_states for path in paths]
+    assert planned == states
+    assert states[0] != states[1]
 
 
 @pytest.mark.parametrize(
