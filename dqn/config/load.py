@@ -11,9 +11,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import CONF_DIR, GROUPS, compose_train, isolated_hydra, plain
+from dqn.config.groups import CONF_DIR, GROUPS, compose_train, isolated_hydra
 from dqn.config.messages import translate
 from dqn.config.normalizer import with_normalizer_in_network
+from dqn.config.references import with_references
 from dqn.config.spelling import refuse_flags, respell
 from dqn.errors import ConfigError
 from dqn.runs.resume import resume_settings
@@ -34,11 +35,12 @@ def load_settings(overrides: Sequence[str] = (), config_dir: str | None = None) 
 
 
 def to_settings(config: DictConfig, hydra: Any) -> Settings:
-    data = plain(config)
+    data = with_references(config)
     is_game = find_game(hydra.runtime.choices.get("env") or "pong")
     name = "" if is_game or data.get("resume") else str(OmegaConf.select(config, "env.id"))
     if (namesake := gymnasium_namesake(name)) != name:
-        data = plain(cast(DictConfig, OmegaConf.merge(config, {"env": {"id": namesake}})))
+        config = cast(DictConfig, OmegaConf.merge(config, {"env": {"id": namesake}}))
+        data = with_references(config)
     if "experiment" in data:
         raise ConfigError("An experiment's file needs this first line: # @package _global_")
     choices = {group: option for group in GROUPS if (option := hydra.runtime.choices.get(group))}

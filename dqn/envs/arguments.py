@@ -6,14 +6,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from dqn.support.variables import with_values
+
 TUPLE = "_tuple_"  # {_tuple_: [5, 7]} stands for (5, 7)
 
 
 def with_tuples(
     given: Mapping[str, Any], maker: Any = None, defaults: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """A list also becomes a tuple where `maker` declares one, or has one as its default."""
-    arguments = {name: _marked(value) for name, value in given.items()}
+    """A list also becomes a tuple where `maker` declares one, or has one as its default.
+
+    A reference to an environment variable becomes its value.
+    """
+    arguments = {name: _marked(value) for name, value in with_values(given).items()}
     parameters: Mapping[str, inspect.Parameter] = {}
     with suppress(TypeError, ValueError):  # it has no signature
         parameters = inspect.signature(maker).parameters
