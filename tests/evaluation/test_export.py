@@ -9,8 +9,8 @@ import onnxruntime
 import pytest
 import torch
 
-from dqn import export
 from dqn.envs import VectorEnv, make_game
+from dqn.evaluation import export
 
 from policies import make_policy
 from running import FAMILY, ROOT, dqn

@@ -9,7 +9,7 @@ import torch
 
 from dqn.agent import Agent, learner
 from dqn.agent.transfer import to_device
-from dqn.envs.game import Outcome
+from dqn.envs.game import GameStep
 from dqn.networks import QNetwork, Use
 from dqn.replay import ReplayBuffer
 from dqn.training import checks
@@ -47,13 +47,13 @@ class CodedGame:
 
     def reset(self):
         self.episodes.append([])
-        self.episodes[-1].append((None, Outcome(self.frame(), 0.0)))
+        self.episodes[-1].append((None, GameStep(self.frame(), 0.0)))
         return self.episodes[-1][0][1]
 
     def step(self, action):
         terminated, truncated = self.rng.random(2) < 1 / self.longest
         reward, life_lost = float(self.rng.integers(-3, 4)), self.rng.random() < 0.15
-        outcome = Outcome(self.frame(), reward, terminated, truncated, life_lost)
+        outcome = GameStep(self.frame(), reward, terminated, truncated, life_lost)
         self.episodes[-1].append((action, outcome))
         return outcome
 
