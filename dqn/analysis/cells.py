@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple
 
-from dqn.analysis.baselines.series import Series
+from dqn.analysis.baselines.series import NEAR_ENOUGH, Series
 from dqn.analysis.results import Result, Score, phase_of
 from dqn.analysis.variants import Variant
 
@@ -50,6 +51,10 @@ class Cell:
         return self.counted + self.left_out
 
     @property
+    def mean_frames(self) -> float:
+        return fmean(result.frames for result in self.counted)
+
+    @property
     def unfinished(self) -> list[Result]:
         """The runs that stand in with their scores so far, while no seed has finished."""
         going = [r for r in self.left_out if r.run.state in ("running", "interrupted")]
@@ -62,6 +67,10 @@ class Cell:
     def scores(self, name: str) -> list[Score]:
         """One for each seed that has this score."""
         return [score for result in self.counted if (score := result.score(name))]
+
+    def scores_shown(self, name: str) -> list[Score]:
+        so_far = [score for result in self.unfinished if (score := result.score_so_far(name))]
+        return self.scores(name) or so_far
 
     def is_at_budget(self, phase: str) -> bool:
         return True
@@ -83,6 +92,19 @@ class BaselineCell(Cell):
     @property
     def budget(self) -> str:
         return " and ".join(f"{frames:,.0f} {self.unit}" for frames in self.frames_read)
+
+    @property
+    def whole_run(self) -> float | None:
+        """Where its curves end, if they go well past the point at which they are read."""
+        end = max(float(one.frames[-1]) for one in self.series.values())
+        return end if end > (1 + NEAR_ENOUGH) * max(self.frames_read) else None
+
+    @property
+    def where_read(self) -> str:
+        """As in `at 1.8M of its 200M frames`."""
+        read = " and ".join(rounded(frames, self.unit) for frames in self.frames_read)
+        whole = f" of its {rounded(self.whole_run, self.unit)}" if self.whole_run else ""
+        return f"at {read}{whole} {self.unit}"
 
     @property
     def seeds(self) -> int:
@@ -124,8 +146,23 @@ class Study:
         return [result for cell in self.cells for result in cell.counted]
 
     @property
+    def shown(self) -> list[Result]:
+        return [result for cell in self.cells for result in cell.shown]
+
+    @property
     def results(self) -> list[Result]:
         return [result for cell in self.cells for result in cell.results]
+
+    @property
+    def has_mixed_budgets(self) -> bool:
+        return len({cell.budget for cell in self.cells if cell.counted}) > 1
+
+    def budget_of(self, cell: Cell) -> str | None:
+        """For a baseline, that of our runs at whose end it is read."""
+        if not isinstance(cell, BaselineCell):
+            return cell.budget
+        ours = [other for other in self.cells if other.game == cell.game and other.counted]
+        return next((other.budget for other in ours if other.mean_frames == cell.frames), None)
 
     def protocols_of(self, phase: str) -> list[str]:
         """Those of our own runs."""
@@ -137,3 +174,12 @@ class Study:
         is_rom = game.replace("_", "").isalnum() and game.islower()
         usual = GAME_TITLES.get(game, game.replace("_", " ").title() if is_rom else game)
         return self.new_names.get(game, usual)
+
+
+def rounded(count: float, unit: str = "frames") -> str:
+    """Frames are given as papers give them, such as 400k or 1.8M, where that is exact."""
+    if unit == "frames" and count >= 1e6 and count % 1e4 == 0:
+        return f"{count / 1e6:g}M"
+    if unit == "frames" and count < 1e6 and count % 1e3 == 0:
+        return f"{count / 1e3:g}k"
+    return f"{count:,.0f}"

@@ -56,7 +56,8 @@ def compare(study: Study, protocol: str, score: str) -> Comparison | None:
         return None
     found = {variant: by_game for variant, by_game in found.items() if by_game.keys() >= {*games}}
     scores = {variant: [by_game[game] for game in games] for variant, by_game in found.items()}
-    if single := [v.name for v in scores if any(len(seeds) == 1 for seeds in scores[v])]:
+    single = [v.name for v in scores if any(len(seeds) == 1 for seeds in scores[v])]
+    if single and len(games) > 1:
         meaning = (
             "A game with one seed adds nothing to an interval, so these are too narrow or absent."
         )
@@ -67,9 +68,10 @@ def compare(study: Study, protocol: str, score: str) -> Comparison | None:
         for variant, per_game in scores.items()
     }
     values = np.concatenate([seeds for per_game in scores.values() for seeds in per_game])
-    low, high = min(0, values.min()), max(np.percentile(values, 95), values.min() + 0.01)
+    # These are about evenly spaced up to a human's score, and then ever wider, up to the best run.
+    low, high = np.arcsinh([min(0, values.min()), max(values.max(), values.min() + 0.01)])
     margin = 0.05 * (high - low)
-    thresholds = np.linspace(low - margin, high + margin, THRESHOLDS)
+    thresholds = np.sinh(np.linspace(low - margin, high + margin, THRESHOLDS))
     above = partial(profile, thresholds=thresholds)
     ranked = sorted(scores, key=lambda variant: -float(aggregates[variant]["IQM"].value))
     pairs = list(itertools.combinations(ranked, 2))

@@ -21,7 +21,7 @@ def print_scores(study: Study, wanted: Sequence[str]) -> None:
     columns = {"Seeds": [row[2] for row in rows]}
     for at, kind in enumerate(SCORES):
         pairs = [row[3 + 2 * at : 5 + 2 * at] for row in rows]
-        if kind in wanted or any(cell.scores(kind) for cell in study.cells):
+        if kind in wanted or any(cell.scores_shown(kind) for cell in study.cells):
             columns[kind] = [score + f" ({count})" * bool(count) for score, count in pairs]
 
     def room() -> int:

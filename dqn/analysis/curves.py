@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dqn.analysis.baselines.series import Series
-from dqn.analysis.cells import BaselineCell, Cell, Study
+from dqn.analysis.cells import BaselineCell, Cell, Study, rounded
 from dqn.analysis.results import WINDOW_SHARE, Result, trailing_means
 from dqn.analysis.statistics import Estimate, band, interquartile_band
 from dqn.analysis.variants import Variant
@@ -105,6 +105,25 @@ class CurveMaker:
             for line in self._aggregate(variant, {g: by_variant[variant][g] for g in games}, phase)
         ]
         return Curves(f"Human-normalised IQM ({phase})", {ALL_GAMES: "frames"}, lines), games
+
+    def describe_window(self, phase: str, axis: str = "frames", what: str = "episodes") -> str:
+        """Says what each point of our curves averages."""
+        share, results = self._share(phase), self.study.results
+        if not share:
+            last = "is one evaluation" if phase == "evaluation" else f"has only the latest {what}"
+            return f"Each point {last}, with no smoothing."
+        is_matched = axis == "frames" and what == "episodes" and self.smoothing is None
+        windows = {result.window_frames if is_matched else None for result in results}
+        lengths = [f"{rounded(window)} frames" for window in windows if window]
+        if None in windows:
+            frames, unit = results[0].frames, self._units("frames")[results[0].settings.env.id]
+            is_shared = axis == "frames" and all(r.frames == frames for r in results)
+            lengths.append(
+                f"{100 * share:g}% of {'a shorter' if lengths else 'its'} run"
+                + f" (about {rounded(share * frames, unit)} {unit})" * is_shared
+            )
+        what = "evaluations" if phase == "evaluation" else what
+        return f"Each point averages the {what} of the last {', or '.join(lengths)}."
 
     def _aggregate(
         self, variant: Variant, games: Mapping[str, Sequence[_Trace]], phase: str

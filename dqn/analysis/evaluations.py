@@ -45,6 +45,19 @@ def use_kept_evaluations(study: Study, wanted: str, score: str) -> None:
     study.sources = dict.fromkeys(POLICIES, LOGGED)
     if wanted == "training":
         return
+    _use_kept(study, wanted, score)
+    if study.sources[BEST] == LOGGED and {bool(r.best_played_again) for r in study.counted} == {
+        True
+    }:
+        study.sources[BEST] = "the best policy, played again when its run had ended"
+        for cell in study.cells:
+            cell.counted = [
+                replace(result, kept={**result.kept, BEST: result.best_played_again})
+                for result in cell.counted
+            ]
+
+
+def _use_kept(study: Study, wanted: str, score: str) -> None:
     kept = {result: [*_read(result, study.flags)] for result in study.counted}
     protocols: dict[str, Overrides | None] = {AS_TRAINED: None, DEFAULT: {}} | {
         protocol_name(overrides): overrides

@@ -23,6 +23,8 @@ __all__ = ["aggregates", "curves", "draw_curves", "improvements", "looks_of", "p
 LEFT_OUT: dict[str, Any] = {"linestyle": ":", "linewidth": 0.8, "marker": ""}
 MARKERS_ON_A_LINE = 5
 SHADE = 0.18
+LONGEST_LINEAR_AXIS = 8  # in human scores. A few games go far higher, and would crowd the others.
+WIDE_TICKS = (-100, -10, -1, 0, 1, 3, 10, 30, 100, 1000)
 
 
 def curves(study: Study, styles: LineStyles, phase: str, axis: str) -> Figure:
@@ -46,7 +48,7 @@ def draw_curves(
     drawn = {line.variant for line in content.lines} or {*styles}
     entries: list[Entry] = [(v.name, styles[v]) for v in styles if v in drawn]
     if any(line.left_out for line in content.lines):
-        entries.append(("a run that is left out", LEFT_OUT | {"color": "grey"}))
+        entries.append(("one run, unfinished or left out", LEFT_OUT | {"color": "grey"}))
     figure, grid = make_grid(panels, content.label, entries, note, log_x)
     for axes, lines in zip(grid, by_game.values(), strict=True):
         for line in lines:
@@ -79,7 +81,12 @@ def profiles(comparison: Comparison, styles: LineStyles, score: str) -> Figure:
     entries = [(variant.name, styles[variant]) for variant in comparison.profiles]
     figure, (axes,) = make_grid([panel], "Share of runs above τ", entries, from_zero=False)
     for variant, shares in comparison.profiles.items():
-        _draw_band(axes, x, shares, styles[variant] | _marking(x, variant, styles))
+        _draw_band(axes, x, shares, styles[variant] | _marking(np.arcsinh(x), variant, styles))
+    if x[-1] > LONGEST_LINEAR_AXIS:
+        ticks = [tick for tick in WIDE_TICKS if x[0] <= tick <= x[-1]]
+        axes.set_xscale("function", functions=(np.arcsinh, np.sinh))
+        axes.set_xticks(ticks, [f"{tick}".replace("-", "\N{MINUS SIGN}") for tick in ticks])
+        axes.set_xlim(x[0], x[-1])
     return figure
 
 

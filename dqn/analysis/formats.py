@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -55,6 +56,15 @@ class Span(str):
 class Table(NamedTuple):
     rows: Rows
     note: str
+
+
+def score_text(score: float, size: float | None = None) -> str:
+    """Keeps three digits of `size`, which is by default its own, as envs may pay in millionths."""
+    size = abs(score) if size is None else size
+    if 0 < size < 1e-3:
+        return f"{score:z.2e}"
+    decimals = 2 - math.floor(math.log10(size)) if 0 < size < 1 else 1
+    return f"{score:z,.{decimals}f}"
 
 
 def to_csv(rows: Rows) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from dqn.analysis import figures, tables
@@ -12,13 +14,28 @@ from dqn.analysis.comparison import Comparison
 from dqn.analysis.curves import CurveMaker, Curves, Logged
 from dqn.analysis.evaluations import CURVE
 from dqn.analysis.formats import Rows
+from dqn.analysis.looks import WIDTHS
+from dqn.analysis.panels import figure_width
 from dqn.analysis.results import phase_of
+from dqn.analysis.statistics import FEWEST_FOR_AN_INTERVAL
 from dqn.settings import ReportSettings
 from dqn.support import plotting
 
-BAND = "Lines are means over seeds, and bands are 95% bootstrap intervals."
+BAND = (
+    f"Lines are means over seeds. A band spans the seeds, or with {FEWEST_FOR_AN_INTERVAL} or more "
+    "is their mean's 95% interval."
+)
+AGGREGATES = "Aggregate scores, with their intervals."
+PROFILES = "Performance profiles: the share of all runs that score above each level."
+IMPROVEMENT = f"{tables.IMPROVEMENT}: the chance that a run of one variant beats one of the other."
 LONGEST_FILE_NAME = 60
-Picture = tuple[bytes, str]  # a PNG and its caption
+MOST_GAMES_REDRAWN = 6  # for a phone
+
+
+class Picture(NamedTuple):
+    png: bytes
+    caption: str
+    narrow_png: bytes | None = None
 
 
 class Gallery:
@@ -32,16 +49,17 @@ class Gallery:
         self._curves: dict[str, Curves] = {}
         self._profiles: dict[str, Comparison] = {}
 
-    def learning_curves(self) -> list[Picture]:
+    def learning_curves(self, axis: str) -> list[Picture]:
+        """`axis` is frames or time."""
         return [
             self._add_curves(
                 f"{phase}-{axis}",
                 content,
-                f"{phase.title()} score against {against}. {BAND}",
+                f"{phase.title()} score against {against}. "
+                f"{self._maker.describe_window(phase, axis)} {BAND}",
                 phase,
             )
             for phase in ("training", "evaluation")
-            for axis in ("frames", "time")
             if (content := self._maker.scores(phase, axis)).lines or phase == "training"
             for against in ["time" if axis == "time" else _units(content)]
         ]
@@ -53,9 +71,10 @@ class Gallery:
                 content, games = self._maker.across_games(phase, protocol)
                 caption = (
                     f"Human-normalised IQM of the {phase} scores against frames, with 95% "
-                    f"stratified bootstrap intervals, on {', '.join(games)}."
+                    f"stratified bootstrap intervals, on {', '.join(games)}. "
+                    + self._maker.describe_window(phase)
                 )
-                if content.lines:
+                if content.lines and len(games) > 1:
                     name = f"iqm-{phase}{self.protocol_suffix(phase, protocol)}"
                     pictures.append(self._add_curves(name, content, caption, phase))
         return pictures
@@ -67,7 +86,8 @@ class Gallery:
             while name in self._curves:
                 name += "_"
             content = self._maker.metric(metric, logged)
-            caption = f"{content.label} against {_units(content)}. {BAND}"
+            window = self._maker.describe_window("training", what="values")
+            caption = f"{content.label} against {_units(content)}. {window} {BAND}"
             pictures.append(self._add_curves(name, content, caption))
         return pictures
 
@@ -76,12 +96,12 @@ class Gallery:
         suffix = f"-{phase}" * (not is_main) + self.protocol_suffix(phase, comparison.protocol)
         self._profiles[f"profiles{suffix}"] = comparison
         drawn = [
-            ("aggregates", figures.aggregates(comparison, self._looks, score), "Aggregate scores."),
-            ("profiles", figures.profiles(comparison, self._looks, score), "Performance profiles."),
+            ("aggregates", figures.aggregates(comparison, self._looks, score), AGGREGATES),
+            ("profiles", figures.profiles(comparison, self._looks, score), PROFILES),
         ]
         if comparison.improvements:
             figure = figures.improvements(comparison, self._looks)
-            drawn.append(("improvement", figure, f"{tables.IMPROVEMENT}."))
+            drawn.append(("improvement", figure, IMPROVEMENT))
         return [self._add(name + suffix, figure, caption) for name, figure, caption in drawn]
 
     def protocol_suffix(self, phase: str, protocol: str) -> str:
@@ -102,7 +122,13 @@ class Gallery:
             self._study, content, self._looks, note * settings.notes, settings.log_x
         )
         source = f"Evaluations: {self._study.sources[CURVE]}." * (phase == "evaluation")
-        return self._add(name, figure, " ".join(filter(None, [caption, source, note])))
+        picture = self._add(name, figure, " ".join(filter(None, [caption, source, note])))
+        is_leading = name == f"{phase}-frames" and len(content.units) <= MOST_GAMES_REDRAWN
+        if not (is_leading and figure_width() > WIDTHS[1] and not settings.font_size):
+            return picture
+        with rc_context({"figure.figsize": (WIDTHS[1], 1)}):
+            figure = figures.draw_curves(self._study, content, self._looks, "", settings.log_x)
+            return picture._replace(narrow_png=plotting.render(figure, f"narrow-{name}.png"))
 
     def _differences(self, content: Curves) -> Sequence[str]:
         """How the baselines in a figure are unlike our runs."""
@@ -117,7 +143,7 @@ class Gallery:
     def _add(self, name: str, figure: Figure, caption: str) -> Picture:
         for file in (f"{name}.pdf", f"{name}.png"):
             self.files[file] = plotting.render(figure, file)
-        return self.files[f"{name}.png"], caption
+        return Picture(self.files[f"{name}.png"], caption)
 
 
 def _units(content: Curves) -> str:

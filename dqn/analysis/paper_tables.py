@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from dqn.analysis import tables
-from dqn.analysis.cells import BaselineCell, Cell, Study
+from dqn.analysis.cells import BaselineCell, Cell, Study, rounded
 from dqn.analysis.comparison import Comparison
-from dqn.analysis.formats import Bold, Heading, Span, Table
+from dqn.analysis.formats import Bold, Heading, Span, Table, score_text
 from dqn.analysis.results import phase_of
 from dqn.analysis.variants import Variant, differing_keys, show
 from dqn.settings import Settings
@@ -19,6 +19,8 @@ from dqn.settings.keys import idle_keys
 ABSENT = "\N{EN DASH}"
 LOWER_IS_BETTER = ("Optimality gap",)
 BUDGET = "budget"
+WHOLE = "Published up to"
+VARIES = "varies"
 
 
 def scores(study: Study, kinds: Sequence[str]) -> Table:
@@ -29,17 +31,30 @@ def scores(study: Study, kinds: Sequence[str]) -> Table:
         phase = phase_of(kind)
         rows.append([Heading(tables.title_of(kind))])
         having = {key: cell for key, cell in cells.items() if cell.scores(kind)}
+        vary = any(
+            _budgets(c for c in having.values() if c.variant is v) == VARIES for v in study.variants
+        )
         for game in study.games:
             found = {v: having[game, v] for v in study.variants if (game, v) in having}
             means = {
-                variant: round(fmean(score.mean for score in cell.scores(kind)), 1)
+                variant: float(
+                    score_text(fmean(one.mean for one in cell.scores(kind))).replace(",", "")
+                )
                 for variant, cell in found.items()
                 if cell.is_at_budget(phase)
             }
             texts = {variant: tables.score_shown(cell, kind) for variant, cell in found.items()}
-            rows.append([study.title(game), *_marked(study.variants, texts, means, phase)])
-        rows += _counts(study, [*having.values()], kind)
-    return Table(rows, f"{tables.scores_note(study)} Bold is the best of a row under one protocol.")
+            terms = _terms(study, found.values(), phase)
+            rows.append([study.title(game), *_marked(study.variants, texts, means, terms)])
+            if vary and any(variant.is_baseline for variant in found):
+                rows.append(
+                    ["", *(_budgets([found[v]]) if v in found else "" for v in study.variants)]
+                )
+        rows += _counts(study, study.variants, [*having.values()], kind)
+    return Table(
+        rows,
+        f"{tables.scores_note(study)} Bold is the best of a row under one protocol and budget.",
+    )
 
 
 def aggregates(study: Study, comparisons: Sequence[Comparison]) -> Table:
@@ -51,16 +66,25 @@ def aggregates(study: Study, comparisons: Sequence[Comparison]) -> Table:
         heading = [tables.title_of(one.score), games, tables.protocol_note(study, first, phase)]
         rows.append([Heading(", ".join(filter(None, heading)))])
         found = {variant: tables.statistics_of(one, variant) for variant in one.aggregates}
+        cells = [c for c in study.cells if c.variant in found and c.game in one.games]
+        terms = _terms(study, cells, phase)
         for name in found[first]:
             sign = -1 if name in LOWER_IS_BETTER else 1
             values = {v: sign * round(float(found[v][name].value), 3) for v in found}
             parts = {v: tables.estimate_parts(found[v][name]) for v in found}
-            rows.append([name, *_marked(variants, {v: parts[v][0] for v in parts}, values, phase)])
+            rows.append([name, *_marked(variants, {v: parts[v][0] for v in parts}, values, terms)])
             intervals = [parts[v][1].replace(" to", ",") if v in parts else "" for v in variants]
             rows += [["", *intervals]] * any(intervals)
+        if study.has_mixed_budgets or any(variant.is_baseline for variant in found):
+            rows += [
+                row
+                for row in _counts(study, variants, cells, one.score)
+                if row[0] in (BUDGET.title(), WHOLE)
+            ]
     note = "Human-normalised scores with 95% stratified bootstrap intervals. Bold is the best."
     caveats = [f"{flag.where}: {flag.meaning}" for flag in study.flags if flag.kind == "estimate"]
-    return Table(rows, " ".join([note, tables.describe_sources(study), *caveats]))
+    meanings = [f"{term} is {meaning}" for term, meaning in tables.TERMS.items()]
+    return Table(rows, " ".join([note, *meanings, tables.describe_sources(study), *caveats]))
 
 
 def hyperparameters(study: Study) -> Table:
@@ -88,36 +112,51 @@ def hyperparameters(study: Study) -> Table:
     return Table(rows, "Left out are settings with no effect, and those that stay off.")
 
 
+def _terms(study: Study, cells: Iterable[Cell], phase: str) -> dict[Variant, tuple[object, ...]]:
+    """Each variant's protocol and budgets. Only those on the same terms are rivals."""
+    terms: dict[Variant, tuple[object, ...]] = {}
+    for cell in cells:
+        earlier = terms.get(cell.variant, (cell.variant.protocol_of(phase),))
+        terms[cell.variant] = (*earlier, study.budget_of(cell))
+    return terms
+
+
 def _marked(
     variants: Sequence[Variant],
     texts: Mapping[Variant, str],
     values: Mapping[Variant, float],
-    phase: str,
+    terms: Mapping[Variant, object],
 ) -> list[str]:
-    """Marks the highest of those under each protocol, with its ties, if it has a rival."""
+    """Marks the highest of those on the same terms, with its ties, if it has a rival."""
     rivals = defaultdict(list)
     for variant, value in values.items():
-        rivals[variant.protocol_of(phase)].append(value)
+        rivals[terms[variant]].append(value)
     best = {
         variant
         for variant, value in values.items()
-        if len(group := rivals[variant.protocol_of(phase)]) > 1 and value == max(group)
+        if len(group := rivals[terms[variant]]) > 1 and value == max(group)
     }
     return [Bold(texts[v]) if v in best else texts.get(v, ABSENT) for v in variants]
 
 
-def _counts(study: Study, cells: Sequence[Cell], kind: str) -> list[list[str]]:
+def _counts(
+    study: Study, variants: Sequence[Variant], cells: Sequence[Cell], kind: str
+) -> list[list[str]]:
     """The rows that say what stands behind each column."""
 
     def facts(own: Sequence[Cell]) -> dict[str, str]:
         return {
             "Seeds": tables.range_shown(len(cell.scores(kind)) for cell in own),
+            "Runs that failed": str(
+                sum(r.run.state == "failed" for c in own for r in c.results) or ""
+            ),
             "Episodes per seed": tables.episodes_shown(s for c in own for s in c.scores(kind)),
             "Budget": _budgets(own),
+            WHOLE: _whole_runs(own),
             "Protocol": tables.protocol_note(study, own[0].variant, phase_of(kind)),
         }
 
-    by_variant = [[cell for cell in cells if cell.variant is v] for v in study.variants]
+    by_variant = [[cell for cell in cells if cell.variant is v] for v in variants]
     columns = [facts(own) if own else {} for own in by_variant]
     names = [name for name in max(columns, key=len) if any(one.get(name) for one in columns)]
     return [[name, *(one.get(name) or ABSENT for one in columns)] for name in names]
@@ -135,15 +174,18 @@ def _budgets(cells: Iterable[Cell]) -> str:
         return cell.budget
 
     budgets = {text for text in map(budget, cells) if text}
-    return "varies" if len(budgets) > 1 else "".join(budgets)
+    return VARIES if len(budgets) > 1 else "".join(budgets)
 
 
 def _frames(count: float) -> str:
-    if count >= 1e6 and count % 1e4 == 0:
-        return f"{count / 1e6:g}M frames"
-    return (
-        f"{count / 1e3:g}k frames" if count < 1e6 and count % 1e3 == 0 else f"{count:,.0f} frames"
-    )
+    return f"{rounded(count)} frames"
+
+
+def _whole_runs(cells: Iterable[Cell]) -> str:
+    """How far a baseline's curves go on, past the budget at which it is read."""
+    own = [cell for cell in cells if isinstance(cell, BaselineCell)]
+    ends = {f"{rounded(c.whole_run, c.unit)} {c.unit}" for c in own if c.whole_run}
+    return VARIES if len(ends) > 1 else "".join(ends)
 
 
 def _in_effect(variant: Variant, cells: Sequence[Cell]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`dqn report` turns run folders into figures, tables and one page."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from dqn.analysis import console, paper_tables, tables
 from dqn.analysis.cells import Flag, Study
 from dqn.analysis.comparison import Comparison, compare
-from dqn.analysis.formats import Rows, Table, to_csv, to_latex, to_markdown
+from dqn.analysis.formats import Rows, Table, score_text, to_csv, to_latex, to_markdown
 from dqn.analysis.gallery import Gallery
 from dqn.analysis.logged import read_logged
 from dqn.analysis.looks import paper_style
@@ -55,13 +56,20 @@ def write_report(settings: ReportSettings) -> Path:
     if undrawable := [name for name in names if plotting.drawable(name) != name]:
         meaning = "Figures give these letters as code points. Install a font that has them."
         study.flags.append(Flag("no font", "; ".join(undrawable), meaning))
-    study.flags = list(dict.fromkeys(study.flags))
+    # A report is passed on, so it names files from the runs' folder, and not from the user's home.
+    flags = (f._replace(meaning=f.meaning.replace(f"{root}/", "")) for f in study.flags)
+    study.flags = list(dict.fromkeys(flags))
 
     with paper_style(settings, names):
         gallery = Gallery(study, settings)
-        curves = [*gallery.learning_curves(), *gallery.aggregate_curves()]
-        curves += gallery.metric_curves(metrics)
-        sections = [_section(one, one.score == kinds[0], gallery) for one in comparisons]
+        curves = gallery.learning_curves("frames")
+        more_curves = [*gallery.learning_curves("time"), *gallery.metric_curves(metrics)]
+        iqm_curves = gallery.aggregate_curves()
+        sections = [
+            _section(study, one, one.score == kinds[0], gallery)
+            for one in comparisons
+            if len(one.games) > 1
+        ]
     for_paper = {
         "scores": paper_tables.scores(study, kinds),
         "aggregates": paper_tables.aggregates(study, comparisons),
@@ -80,8 +88,11 @@ def write_report(settings: ReportSettings) -> Path:
         title=root.name,
         overview=overview,
         flags=study.flags,
-        scores=tables.scores_shown(study),
-        scores_note=tables.scores_note(study),
+        scores=_scores_by_game(study, kinds),
+        scores_notes=tables.scores_notes(study),
+        terms=tables.TERMS,
+        iqm_curves=iqm_curves,
+        more_curves=more_curves,
         sections=sections,
         curves=curves,
         settings=tables.settings(study),
@@ -105,7 +116,22 @@ def _kinds(study: Study, settings: ReportSettings) -> list[str]:
     return list(dict.fromkeys([KINDS.get(settings.scores, KINDS[auto]), *theirs]))
 
 
-def _section(comparison: Comparison, is_main: bool, gallery: Gallery) -> dict[str, Any]:
+def _scores_by_game(study: Study, kinds: Sequence[str]) -> dict[str, Any]:
+    """For each game, rows of a name, the scores with their episodes, and the seeds."""
+    had = [kind for kind in SCORES if any(cell.scores_shown(kind) for cell in study.cells)]
+    shown = [kind for kind in dict.fromkeys([*kinds, *had]) if kind in had] or kinds[:1]
+    games = defaultdict(list)
+    for cell, (_, name, seeds, *texts) in zip(
+        study.cells, tables.scores_shown(study)[1:], strict=True
+    ):
+        scores = dict(zip(SCORES, zip(texts[::2], texts[1::2], strict=True), strict=True))
+        games[study.title(cell.game)].append((name, [scores[kind] for kind in shown], seeds))
+    return {"headings": [*map(tables.title_of, shown)], "games": games}
+
+
+def _section(
+    study: Study, comparison: Comparison, is_main: bool, gallery: Gallery
+) -> dict[str, Any]:
     score = comparison.score.replace("_", " ")
     number = gallery.protocol_suffix(phase_of(comparison.score), comparison.protocol)
     return {
@@ -113,7 +139,7 @@ def _section(comparison: Comparison, is_main: bool, gallery: Gallery) -> dict[st
         "description": f"Human-normalised {score} scores (0 is random play, 1 a human's) with 95% "
         f"stratified bootstrap intervals, on {', '.join(comparison.games)}. "
         f"Protocol: {comparison.protocol}.",
-        "rows": tables.aggregates_shown(comparison),
+        "rows": tables.aggregates_shown(study, comparison),
         "caveats": bool(comparison.medians),
         "figures": gallery.across_games(comparison, is_main),
     }
@@ -140,4 +166,4 @@ def _tables(
 
 
 def _brief(cell: object) -> object:
-    return "" if cell is None else f"{cell:,.1f}" if isinstance(cell, float) else cell
+    return "" if cell is None else score_text(cell) if isinstance(cell, float) else cell

@@ -4,14 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dqn.analysis.verdicts import Verdict, verdict_of
 from dqn.runs.discovery import StoredRun
 from dqn.runs.episodes import COLUMNS
 from dqn.runs.evaluations import Protocol
 from dqn.settings import Settings
+from dqn.settings.identity import decides_learning
 from dqn.types import Array
 
 SCORES = ("final_evaluation", "best_evaluation", "final_training")
@@ -50,6 +52,32 @@ class Result:
             return Budget(math.inf, runner.max_minutes)
         return Budget(runner.total_steps, math.inf)
 
+    @property
+    def verdict(self) -> Verdict | None:
+        return verdict_of(self.run)
+
+    @property
+    def closing(self) -> Score | None:
+        """The final policy's score on fresh episodes, once the run had ended."""
+        score, count = map(self.run.summary.get, ("eval_score", "final_eval_episodes"))
+        return Score(score, count) if count and score is not None else None
+
+    @property
+    def best_played_again(self) -> Score | None:
+        """The best policy's score in the closing evaluation, which did not pick it."""
+        summary = self.run.summary
+        if summary.get("best_step") == self.run.steps:
+            return self.closing
+        score = summary.get("compared_scores", {}).get("best")
+        return None if score is None else Score(score, None)
+
+    @property
+    def changed_on_resume(self) -> dict[str, Any]:
+        """The first value of each setting that decides learning and was changed along the way."""
+        restarts = self.run.summary.get("provenance", {}).get("restarts", [])
+        changes = [one["changed"] for one in reversed(restarts) if one.get("step") != 0]
+        return {key: one[key][0] for one in changes for key in one if decides_learning(key)}
+
     @cached_property
     def training(self) -> Array:
         episodes: Array = self.episodes[self.episodes["phase"] == "train"]
@@ -79,11 +107,20 @@ class Result:
             return self.kept[name]
         if name == "final_training":
             return self._final_training
+        if name == "final_evaluation" and self._was_stopped:
+            return self.closing  # since the last of the others may have been picked for its score
         rows, counts = self._logged
         if not len(rows) or (name == "final_evaluation" and rows["step"][-1] < self.run.steps):
             return None
         at = -1 if name == "final_evaluation" else rows["score"].argmax()
         return Score(float(rows["score"][at]), int(counts[at]))
+
+    def score_so_far(self, name: str) -> Score | None:
+        """For an unfinished run, whose latest evaluation stands in for the final one."""
+        rows, counts = self._logged
+        if name == "final_evaluation" and name not in self.kept and len(rows):
+            return Score(float(rows["score"][-1]), int(counts[-1]))
+        return self.score(name)
 
     @property
     def min_episodes(self) -> int:
@@ -115,6 +152,11 @@ class Result:
         window = WINDOW_SHARE * points[-1] if window is None else window
         positions = self.positions(self.training, axis)
         return trailing_means(positions, self.training["score"], points, window, self.min_episodes)
+
+    @property
+    def _was_stopped(self) -> bool:
+        """By its score or by a callback, and not by its budget."""
+        return self.run.summary.get("stopped_by") not in (None, "total_steps", "max_minutes")
 
     def _mean(self, name: str) -> float | None:
         return score.mean if (score := self.score(name)) else None

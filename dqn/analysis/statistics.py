@@ -13,6 +13,7 @@ from dqn.types import Array
 
 Scores = Sequence[Array]
 RESAMPLES = 2_000
+FEWEST_FOR_AN_INTERVAL = 5  # seeds, of one game
 
 
 class Estimate(NamedTuple):
@@ -77,12 +78,19 @@ def estimate(statistic: Callable[..., Array], *samples: Scores) -> Estimate:
 
 
 def band(curves: Array) -> Estimate:
-    """Averages (seeds, points) curves over seeds. The bootstrap resamples whole curves."""
+    """Averages (seeds, points) curves over seeds, with Student's interval or the seeds' range.
+
+    A bootstrap of so few values would be far too narrow.
+    """
     seeds, value = len(curves), curves.mean(0)
     if seeds == 1:
         return Estimate(value, value * np.nan, value * np.nan)
-    counts = np.random.default_rng(0).multinomial(seeds, [1 / seeds] * seeds, RESAMPLES // 2)
-    return Estimate(value, *np.percentile(curves.T @ counts.T / seeds, [2.5, 97.5], axis=1))
+    if seeds < FEWEST_FOR_AN_INTERVAL:
+        return Estimate(value, curves.min(0), curves.max(0))
+    # The 97.5th percentile of t, as a series in 1 / (seeds - 1). It is within 0.1% from 5 seeds on.
+    t = np.polyval([1.5895, 2.5558, 2.8225, 2.3723, 1.96], 1 / (seeds - 1))
+    half = t * curves.std(0, ddof=1) / np.sqrt(seeds)
+    return Estimate(value, value - half, value + half)
 
 
 def interquartile_band(curves: Scores) -> Estimate:

@@ -19,7 +19,7 @@ from dqn.errors import DamagedFileError, DqnError, explain
 from dqn.runs.discovery import StoredRun
 from dqn.runs.episodes import read_episodes
 from dqn.settings import ReportSettings
-from dqn.settings.identity import decides_learning, describe
+from dqn.settings.identity import describe
 
 __all__ = ["Cell", "Flag", "Study", "build_study"]
 
@@ -60,7 +60,7 @@ def _group(runs: Sequence[StoredRun]) -> tuple[dict[tuple[str, Variant], list[Re
     if not results:
         raise DqnError("\n".join(["No run can be read.", *(flag.meaning for flag in flags[:5])]))
     members = defaultdict(list)
-    for result, variant in zip(results, find_variants([r.settings for r in results]), strict=True):
+    for result, variant in zip(results, find_variants(results), strict=True):
         members[result.settings.env.id, variant].append(result)
     return members, flags
 
@@ -119,11 +119,14 @@ def _fill(cell: Cell, results: list[Result]) -> Iterator[Flag]:
         meaning = f"Shown as it was trained, though config.yaml changes {describe(run.edits)}."
         yield Flag("edited", run.name, meaning)
     for result in cell.counted:
+        if result.verdict:
+            yield Flag(result.verdict.kind, result.run.name, result.verdict.text)
         if result.run.summary.get("updates") == 0:
             yield Flag("no updates", result.run.name, "Counted, though it never learned.")
-        restarts = result.run.summary.get("provenance", {}).get("restarts", [])
-        if keys := sorted({k for one in restarts for k in one["changed"] if decides_learning(k)}):
-            meaning = f"Counted under its last settings, though a resume changed {', '.join(keys)}."
+        if keys := sorted(result.changed_on_resume):
+            meaning = (
+                f"A resume changed {', '.join(keys)}, so it is kept apart from unchanged runs."
+            )
             yield Flag("changed", result.run.name, meaning)
 
 
@@ -159,7 +162,7 @@ def _mixtures(study: Study) -> Iterator[Flag]:
             where = "; ".join(cells[:4]) + (f"; and {len(cells) - 4} more" if cells[4:] else "")
             yield Flag("mixed budgets", where, f"These final scores are after {budget}.")
     for game in study.games:
-        if game not in reference_scores():
+        if game not in reference_scores() and len(study.games) > 1:
             yield Flag("no human score", game, "Left out of the results across games.")
 
 

@@ -1,44 +1,63 @@
 """Builds the report's tables, as rows under their headings."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import SupportsFloat
 
-from dqn.analysis.cells import Cell, Study
+from dqn.analysis.cells import BaselineCell, Cell, Study
 from dqn.analysis.comparison import Comparison
 from dqn.analysis.curves import Curves
-from dqn.analysis.formats import Rows
+from dqn.analysis.evaluations import BEST, LOGGED
+from dqn.analysis.formats import Rows, score_text
 from dqn.analysis.results import SCORES, Score, phase_of
 from dqn.analysis.statistics import AGGREGATES, Estimate
 from dqn.analysis.variants import Variant, differing_keys, show
 
 IMPROVEMENT = "Probability of improvement"
+TERMS = {
+    "IQM": "the interquartile mean: the mean of the middle half of all runs' scores.",
+    "Optimality gap": "how far runs fall short of a human's score, on average. Lower is better.",
+}
 NO_SCORE = "none"
 OFF_BUDGET = "\u2020"
 
 
 def scores_note(study: Study) -> str:
-    windows = {result.window_frames for result in study.counted}
-    lengths = [f"last {w:,.0f} frames, as in the baselines" if w else "last tenth" for w in windows]
+    return " ".join(scores_notes(study))
+
+
+def scores_notes(study: Study) -> list[str]:
+    windows = {result.window_frames for result in study.shown}
+    lengths = [f"{window:,.0f} frames, as in the baselines" for window in windows if window]
+    if None in windows or not windows:
+        lengths = [*lengths, "in the last tenth of a shorter run"] if lengths else ["tenth"]
     sentences = [
         "Raw scores, as the mean and standard deviation over seeds. Episodes counts those behind "
         "each seed's score.",
         describe_sources(study),
-        "Best evaluation is the highest of many noisy ones, and so too high, unless it was "
-        "played again by dqn evaluate.",
-        f"Final training is the mean of the episodes that ended in a run's "
-        f"{' or '.join(sorted(lengths)) or 'last tenth'}, or of one per env if that is more.",
+        f"Final training is the mean of the episodes that ended in a run's last "
+        f"{', or '.join(lengths)}. It takes at least one for each env.",
     ]
+    if study.sources[BEST] == LOGGED or any(cell.unfinished for cell in study.cells):
+        sentences.append(
+            "During training, the best evaluation is the highest of many noisy ones, and so too "
+            "high. dqn evaluate policy=best plays it again."
+        )
+    if any(cell.unfinished for cell in study.cells):
+        sentences.append("Unfinished runs are shown so far, and are not ranked.")
+    if any(variant.is_baseline for variant in study.variants):
+        sentences.append("A baseline's score is read where our runs end, and not where its own do.")
     if not all(cell.is_at_budget(phase_of(score)) for cell in study.cells for score in SCORES):
         sentences.append(f"{OFF_BUDGET} marks a baseline's score at another budget than ours.")
-    return " ".join([*sentences, *study.credits])
+    return [*sentences, *study.credits]
 
 
 def describe_sources(study: Study) -> str:
     """Says which evaluations the tables use."""
     final, best = (
-        study.sources[score] if any(result.score(score) for result in study.counted) else "none"
+        study.sources[score] if any(r.score_so_far(score) for r in study.shown) else "none"
         for score in SCORES[:2]
     )
     if final == best:
@@ -48,16 +67,25 @@ def describe_sources(study: Study) -> str:
 
 def scores_shown(study: Study) -> Rows:
     def seeds(cell: Cell) -> str:
-        return f"{cell.seeds}" + f" ({len(cell.left_out)} left out)" * bool(cell.left_out)
+        if cell.unfinished:
+            return f"{len(cell.unfinished)} unfinished"
+        verdicts = Counter(one.kind for r in cell.counted if (one := r.verdict) and one.is_bad)
+        notes = [f"{count} {kind}" for kind, count in verdicts.items()]
+        notes += [f"{len(cell.left_out)} left out"] * bool(cell.left_out)
+        return f"{cell.seeds}" + f" ({', '.join(notes)})" * bool(notes)
 
     def variant(cell: Cell) -> str:
         notes = [protocol_note(study, cell.variant, "training")]
         if cell.variant.scored_under and study.protocols_of("evaluation")[1:]:
             notes.append(f"evaluation {protocol_note(study, cell.variant, 'evaluation')}")
-        notes.append((cell.budget or "") * (len(budgets) > 1))
+        if isinstance(cell, BaselineCell):
+            notes.append(cell.where_read)
+        elif cell.unfinished:
+            notes.append(f"so far, at step {range_shown(r.run.steps for r in cell.unfinished)}")
+        elif study.has_mixed_budgets:
+            notes.append(cell.budget or "")
         return cell.variant.name + "".join(f" ({note})" for note in notes if note)
 
-    budgets = {cell.budget for cell in study.cells if cell.counted}
     headings = [text for score in SCORES for text in (title_of(score), "Episodes")]
     return [["Game", "Variant", "Seeds", *headings]] + [
         [
@@ -65,7 +93,7 @@ def scores_shown(study: Study) -> Rows:
             *(
                 text
                 for score in SCORES
-                for text in (score_shown(cell, score), episodes_shown(cell.scores(score)))
+                for text in (score_shown(cell, score), episodes_shown(cell.scores_shown(score)))
             ),
         ]
         for cell in study.cells
@@ -84,12 +112,16 @@ def protocol_note(study: Study, variant: Variant, phase: str) -> str:
 
 
 def score_shown(cell: Cell, score: str) -> str:
-    mean, spread, count = _over_seeds(cell, score)
+    mean, spread, count = _over_seeds(cell.scores_shown(score))
     if mean is None:
         return NO_SCORE
-    text = f"{mean:z,.1f}" + ("" if spread is None else f" ± {spread:,.1f}")
+    text = " ± ".join(
+        score_text(part, max(abs(mean), spread or 0)) for part in (mean, spread) if part is not None
+    )
     text += OFF_BUDGET * (not cell.is_at_budget(phase_of(score)))
-    return text + ("" if count == cell.seeds else f" ({count} of the seeds)")
+    return text + (
+        "" if count == (cell.seeds or len(cell.unfinished)) else f" ({count} of the seeds)"
+    )
 
 
 def episodes_shown(scores: Iterable[Score]) -> str:
@@ -116,7 +148,7 @@ def scores(study: Study) -> Rows:
             *(cell.game, cell.variant.name, cell.variant.protocol),
             cell.budget,
             *(cell.seeds, len(cell.left_out)),
-            *(part for score in SCORES for part in _over_seeds(cell, score)),
+            *(part for score in SCORES for part in _over_seeds(cell.scores(score))),
             *(_fewest_episodes(cell.scores(score)) for score in SCORES),
             cell.variant.protocol_of("evaluation"),
             "yes" if cell.variant.is_baseline else "no",
@@ -127,12 +159,13 @@ def scores(study: Study) -> Rows:
 
 def runs(study: Study) -> Rows:
     headings = ["run", "game", "variant", "seed", "state", "counted", "steps", *SCORES]
-    return [[*headings, *(f"{score}_episodes" for score in SCORES)]] + [
+    return [[*headings, *(f"{score}_episodes" for score in SCORES), "verdict"]] + [
         [
             *(result.run.name, cell.game, cell.variant.name, result.settings.seed),
             *(result.run.state, "yes" if result in cell.counted else "no", result.run.steps),
             *(getattr(result, score) for score in SCORES),
             *(found.episodes if (found := result.score(score)) else None for score in SCORES),
+            result.verdict.kind if result.verdict else None,
         ]
         for cell in study.cells
         for result in cell.results
@@ -147,12 +180,20 @@ def settings(study: Study) -> Rows:
     ]
 
 
-def aggregates_shown(comparison: Comparison) -> Rows:
+def aggregates_shown(study: Study, comparison: Comparison) -> Rows:
     def shown(estimate: Estimate) -> str:
         return " ".join(estimate_parts(estimate)).strip()
 
+    def name(variant: Variant) -> str:
+        cells = [c for c in study.cells if c.variant is variant and c.game in comparison.games]
+        read = {c.where_read if isinstance(c, BaselineCell) else str(c.budget) for c in cells}
+        if not (variant.is_baseline or study.has_mixed_budgets):
+            return variant.name
+        note = "at each game's budget" if len(read) > 1 else "".join(read)
+        return variant.name + f" ({note})" * bool(note)
+
     return [["Variant", *AGGREGATES, *comparison.medians]] + [
-        [variant.name, *map(shown, statistics_of(comparison, variant).values())]
+        [name(variant), *map(shown, statistics_of(comparison, variant).values())]
         for variant in comparison.aggregates
     ]
 
@@ -214,8 +255,8 @@ def curves(figures: Mapping[str, Curves]) -> Rows:
     ]
 
 
-def _over_seeds(cell: Cell, score: str) -> tuple[float | None, float | None, int]:
-    values = [one.mean for one in cell.scores(score)]
+def _over_seeds(scores: Iterable[Score]) -> tuple[float | None, float | None, int]:
+    values = [one.mean for one in scores]
     return fmean(values) if values else None, stdev(values) if values[1:] else None, len(values)
 
 

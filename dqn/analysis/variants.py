@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from dqn.analysis.results import Result
 from dqn.envs.protocol import describe_protocol
 from dqn.runs.evaluations import Protocol
 from dqn.runs.folder import LATEST_POLICY
@@ -16,6 +17,7 @@ from dqn.settings.games import find_game
 from dqn.settings.identity import learning_settings
 
 MOST_KEYS_IN_A_NAME = 5
+AT_FIRST = " at first"  # follows a key that a resume changed
 LONGEST_EXACT = 9  # a number with more characters comes from a search, and is rounded in a name
 
 
@@ -31,9 +33,10 @@ class Variant:
         return self.protocol if phase == "training" else self.scored_under or self.protocol
 
 
-def find_variants(runs: Sequence[Settings]) -> list[Variant]:
+def find_variants(results: Sequence[Result]) -> list[Variant]:
     """Returns each run's variant. Runs share one if they differ only in game and seed."""
-    described = [(_protocol(run), _settings(run)) for run in runs]
+    runs = [result.settings for result in results]
+    described = [(_protocol(result.settings), _settings(result)) for result in results]
     keys = [json.dumps(description, sort_keys=True) for description in described]
     first = {key: keys.index(key) for key in dict.fromkeys(keys)}
     names = _names({key: (runs[at].choices, described[at][1]) for key, at in first.items()})
@@ -63,8 +66,10 @@ def describe_rules(protocol: Protocol) -> str:
     return f"{rules}, evaluation at epsilon {protocol.epsilon:g}"
 
 
-def _settings(run: Settings) -> dict[str, Any]:
+def _settings(result: Result) -> dict[str, Any]:
+    run = result.settings
     settings = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
+    settings |= {key + AT_FIRST: old for key, old in result.changed_on_resume.items()}
     if run.warm_start:
         settings["warm_start"] = _source(PurePath(run.warm_start), run.env.id)
     return settings | {"runner.eval_epsilon": run.runner.eval_epsilon}
@@ -104,8 +109,10 @@ def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) 
         if len(differing) <= MOST_KEYS_IN_A_NAME:
             for key in keys:
                 for setting in differing:
-                    value = show(variants[key][1].get(setting), brief=True)
-                    names[key] += f", {_short(setting, variants[key][1])}={value}"
+                    if setting in (own := variants[key][1]) or not setting.endswith(AT_FIRST):
+                        names[key] += (
+                            f", {_short(setting, own)}={show(own.get(setting), brief=True)}"
+                        )
     for keys in clashes():
         names |= {key: f"{names[key]} #{number}" for number, key in enumerate(keys, 1)}
     return names

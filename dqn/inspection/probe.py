@@ -93,7 +93,7 @@ def run_probe(settings: Settings, steps: int | None, run: RunFolder | None = Non
     return Probe(
         settings,
         spec,
-        f"the saved replay of {run.path}"
+        f"the saved replay of {run.path.name}"
         if run and stored
         else f"{runner.progress.steps:,} steps of {who}",
         replay,

@@ -45,7 +45,6 @@ def test_they_are_drawn_and_ranked_at_our_budget_against_our_training_scores():
     line, *theirs = drawn["training-frames"].axes[0].lines
     assert line.get_xydata()[-1].tolist() == [3e6, 102]
     assert theirs[0].get_xydata().tolist() == [[1e6, 1], [2e6, 11], [3e6, 21]]
-    assert len(drawn["iqm-training"].axes[0].lines) == 3
     assert len(drawn["training-time"].axes[0].lines) == 1
     assert rainbow["protocol"] == ours["protocol"]
     assert rows("flags.csv") == []

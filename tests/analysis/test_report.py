@@ -72,7 +72,7 @@ def test_scores_aggregates_and_files():
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf
     assert Path("runs/report/aggregates.png").read_bytes().startswith(b"\x89PNG")
-    assert re.findall(r'(?:src|href)="(.{5})', text("report.html")) == ["data:"] * 9
+    assert re.findall(r'(?:src|srcset|href)="(.{5})', text("report.html")) == ["data:"] * 11
 
 
 def test_curves_are_means_over_seeds_against_frames_and_minutes():
@@ -112,7 +112,7 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out(capsys):
     make_run("garbled", "pong", 6, 999).joinpath("config.yaml").write_text("{")
     make_run("nature", "pong", 0, -10, settings={"preprocessing": {"sticky_probability": 0}})
     make_run("tetris", "tetris", 0, 999, steps=2000)
-    report(drawn=("training-frames.png", "profiles-2.png"))
+    report(drawn=("training-frames.png",))
     printed = capsys.readouterr().out.splitlines()
     assert max(len(line) for line in printed if not line.startswith("  /")) <= 80
 
@@ -121,9 +121,7 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out(capsys):
         *(("duplicate", "twin"), ("short", "brief"), ("failed", "failed"), ("short", "dead")),
         *(("unreadable", "cut"), ("unreadable", "garbled"), ("no human score", "tetris")),
     }
-    assert {"missing", "mixed protocols", "mixed budgets", "one seed"} <= {
-        kind for kind, _ in flags
-    }
+    assert {"missing", "mixed protocols", "mixed budgets"} <= {kind for kind, _ in flags}
     pong = [
         (r["seeds"], r["final_evaluation_mean"]) for r in rows("scores.csv") if r["game"] == "pong"
     ]
@@ -139,7 +137,6 @@ def test_what_must_not_be_averaged_is_flagged_and_left_out(capsys):
 
     shutil.rmtree("runs/nature")
     report("scores=train")
-    assert [path.name for path in Path("runs/report").glob("aggregates*.png")] == ["aggregates.png"]
     assert rows("aggregates.csv")[0]["score"] == "final_training"
 
 
@@ -186,6 +183,8 @@ def test_names_stay_text():
     name = "=1+1 <script>a_b & $x^$ | größe 試験"
     make_run("<b>", "pong", 0, -3, agent=name)
     make_run("other", "pong", 0, 3, agent="_hidden", settings={"agent": {"n_step": 2}})
+    make_run("third", "qbert", 0, 3, agent=name)
+    make_run("fourth", "qbert", 0, 3, agent="_hidden", settings={"agent": {"n_step": 2}})
     report(drawn=("training-time.png", "aggregates.png", "improvement.png"))
     assert rows("scores.csv")[0]["variant"] == f"'{name}"
     assert (

@@ -67,3 +67,10 @@ def test_the_iqm_of_curves_is_the_plain_bootstrap_at_each_point(seeds):
         assert found[1:, point] == pytest.approx(
             np.array(plain[1:]), abs=0.1 * (plain.high - plain.low)
         )
+
+
+@pytest.mark.parametrize("seeds", [5, 6, 10, 50])
+def test_the_band_of_a_curve_is_students_interval(seeds):
+    curves = np.random.default_rng(0).normal(size=(seeds, 3))
+    expected = stats.t.interval(0.95, seeds - 1, curves.mean(0), stats.sem(curves))
+    assert np.array(statistics.band(curves)[1:]) == pytest.approx(np.array(expected), abs=2e-3)

@@ -130,8 +130,8 @@ def test_the_agent_plays_the_episodes_that_evaluation_scores():
     no_window = mock.patch("gymnasium.envs.classic_control.CartPoleEnv.render", side_effect=OSError)
     with no_window, playing(seed=5, epsilon=0.5, speed=100, paused=False) as page:
         results = page.until(lambda view: len(view["results"]) >= 3)["results"][::-1]
-    assert [(one["episode"], one["score"], one["helped"]) for one in results[:3]] == [
-        (number, episode.score, False) for number, episode in enumerate(scored, 1)
+    assert [(one["episode"], one["score"], one["human_steps"]) for one in results[:3]] == [
+        (number, episode.score, 0) for number, episode in enumerate(scored, 1)
     ]
 
 
@@ -153,7 +153,7 @@ def test_the_keyboard_takes_over_steps_and_hands_back():
         assert cell(page.until(step=3, next=None)) == 3
         page.send(keys=["→"], speed=100)
         (result,) = page.until(lambda view: view["results"])["results"][-1:]
-        assert (result["score"], result["steps"], result["helped"]) == (6, 8, True)
+        assert (result["score"], result["steps"], result["human_steps"]) == (6, 8, 8)
 
         page.send(human=False, paused=True, restart=True)
         view = page.until(human=False, step=0)
@@ -173,7 +173,7 @@ def test_neither_the_agent_nor_the_user_takes_an_illegal_action():
         page.send(human=False, paused=False)
         result = page.until(lambda view: view["results"])["results"][-1]
     (scored,) = api.load_policy(POLICY, trust=True).evaluate(1, seed=0, epsilon=1)
-    assert (result["score"], result["helped"]) == (scored.score, False)
+    assert (result["score"], result["human_steps"]) == (scored.score, 0)
 
 
 def test_each_part_of_an_observation_is_shown():
@@ -208,6 +208,59 @@ def test_a_game_that_nobody_watches_stands_still():
 def test_held_keys_give_the_nearest_action_that_the_game_has(held, expected):
     names = ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
     assert names[Keyboard(names, is_atari=True).action(held)] == expected
+
+
+def test_space_serves_while_an_arrow_is_held_in_breakout():
+    make_policy("env=breakout", "agent=fast")
+    with playing() as page:
+        page.send(human=True)
+        for step, (keys, expected) in enumerate(
+            [(["←"], "LEFT"), (["←", "Space"], "FIRE"), (["Space", "→"], "RIGHT")], 1
+        ):
+            page.send(keys=keys)
+            view = page.until(step=step)
+            assert view["actions"][view["next"]]["name"] == expected
+
+
+def test_a_short_takeover_is_credited_with_its_own_steps():
+    make_policy(*WALK)
+    with playing(epsilon=1, speed=100) as page:
+        page.send(action=1)
+        page.until(step=1)
+        page.send(paused=False)
+        result = page.until(lambda view: view["results"])["results"][-1]
+    assert result["human_steps"] == 1 < result["steps"]
+
+
+def test_no_live_file_outlasts_its_reader_or_its_run(monkeypatch):
+    def live_files():
+        return sorted(path.name for path in Path().glob(".live*"))
+
+    policy = make_policy(*WALK)
+    Path("summary.json").write_text("{}")
+    state = ["running"]
+    monkeypatch.setattr(follower, "read_state", lambda _: state)
+    trainer, now = live_policy.LiveRequests(Path(), replace(policy, steps=5).save), time.monotonic()
+    reader = follower.Follower(POLICY, policy, policy.build(), whole_run=True)
+
+    def ask_and_answer(at):
+        reader.update(follow=True)
+        trainer.answer(now + at)
+        reader.update(follow=True)
+        assert (live_files(), reader.policy.steps) == ([live_policy.LIVE_POLICY], 5)
+
+    ask_and_answer(10)
+    trainer.answer(now + 50)  # as when the reader was killed, or its tab is hidden
+    reader.update(follow=True)
+    assert (live_files(), reader.policy.steps) == ([], 5)
+    reader.close()
+    ask_and_answer(60)
+    reader.close()
+    assert live_files() == []
+    ask_and_answer(70)
+    state[0] = "interrupted"
+    reader.update(follow=True)
+    assert live_files() == []
 
 
 def test_an_env_that_cannot_draw_is_played_without_a_screen(capsys):

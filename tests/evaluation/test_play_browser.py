@@ -1,48 +1,25 @@
 """The page of `dqn play` in a real Chromium, against the real command."""
 
 import re
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 from urllib.parse import urlsplit
 
-import pytest
-
+import browsing
 from playing import WALK
 from policies import make_policy
 from running import CARTPOLE, ENVIRONMENT, background, summary, wait_for
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-CHROMIUM = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), 0
-)
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright.expect.set_options(timeout=60_000)
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=[only_loopback])
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert errors == []
+pytestmark, browser, page = browsing.IN_A_BROWSER, browsing.browser, browsing.page
+expect = browsing.expect
 
 
 @contextmanager
@@ -166,6 +143,28 @@ def test_a_gymnasium_env_is_drawn_and_its_folders_name_stays_text(page):
         page.keyboard.down("ArrowRight")
         first = page.locator("#results tbody tr").last.locator("td")
         expect(first).to_have_text(["1", "5", "6", "0", "you"])
+
+
+def test_space_presses_no_control_that_was_clicked_and_a_takeover_gets_its_share(page):
+    policy = make_policy(*WALK)
+    tiny = {name: 0 * one + 3e-6 * name.endswith("bias") for name, one in policy.weights.items()}
+    replace(policy, weights=tiny).save(Path("policy.safetensors"))
+    with command("checkpoint=policy.safetensors", "trust=true", "paused=true", "epsilon=1") as url:
+        page.goto(url)
+        expect(page.locator("#actions .value").first).to_have_text("3.000e-6")
+        for control in ("#step", "#actions button >> nth=0", "text=Follow training"):
+            page.locator(control).click()
+            page.keyboard.press("Space")
+        page.keyboard.press("t")  # requests are obeyed in order, so a step would show by then
+        expect(page.locator("#mode")).to_contain_text("Each key")
+        expect(page.locator("#steps")).to_have_text("2")
+        expect(page.locator("#follow")).not_to_be_checked()
+        page.keyboard.press("t")
+        expect(page.locator("#mode")).to_have_text("Paused.")
+        page.locator("#pause").focus()  # as with Tab
+        page.keyboard.press("Space")
+        first = page.locator("#results tbody tr").last
+        expect(first).to_contain_text(re.compile(r"the agent for \d+, you for 1$"))
 
 
 def test_it_follows_a_run_to_its_end(page):

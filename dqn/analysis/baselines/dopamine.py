@@ -22,6 +22,7 @@ CREDIT = (
     "They are mean training scores in windows of a million frames, with sticky actions. Its "
     "Rainbow is C51 with 3-step returns and prioritised replay."
 )
+LEGACY = "Legacy marks Dopamine's older runs, which it keeps beside those of its present code."
 # What `baselines=` calls each family of files, and the ending of their names.
 FAMILIES = {"dopamine": "_CNN", "dopamine_impala": "_Impala", "dopamine_legacy": ""}
 LABELS = {"cnn": "Dopamine", "impala": "Dopamine, Impala", "": "Dopamine, legacy"}
@@ -107,7 +108,7 @@ def _parse(content: bytes, path: Path) -> list[Series]:
     if not points:
         raise ValueError("it is cut short, or holds something other than Dopamine's curves")
     game, label = split_name(path)
-    shared = (str(path), RULES, WINDOW_FRAMES, CREDIT)
+    shared = (str(path), RULES, WINDOW_FRAMES, (CREDIT, *[LEGACY] * (label == LABELS[""])))
     return [
         Series(f"{agent} ({label})", game, "training", seeds_by_repetition(points[agent]), *shared)
         for agent in sorted(points, key=lambda agent: (not agent.startswith("DQN"), agent))

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from dqn.analysis.baselines.series import NEAR_ENOUGH, Series, frames_per_step, game_key
 from dqn.analysis.cells import BaselineCell, Cell, Flag, Study
@@ -55,13 +54,13 @@ def add_baselines(study: Study, published: Sequence[Series]) -> None:
                     flags.append(Flag("baseline game", named.name, meaning))
         if lacking := [games[key] for key in games if key not in {s.game for s in curves}]:
             flags.append(Flag("no baseline", named.name, f"It lacks {', '.join(lacking)}."))
-        study.credits += {series.credit for series in curves if series.credit} - {*study.credits}
+        study.credits = [*dict.fromkeys([*study.credits, *curves[0].credits])]
     study.flags += _merged([*flags, *_off_budget(study), *_match_windows(study)])
 
 
 def _budget(cells: Sequence[Cell]) -> float:
     """The frames after which most variants of a game end."""
-    ends = Counter(fmean(r.frames for r in cell.counted) for cell in cells if cell.counted)
+    ends = Counter(cell.mean_frames for cell in cells if cell.counted)
     if not ends:
         return max(result.frames for cell in cells for result in cell.left_out)
     return max(ends, key=lambda frames: (ends[frames], frames))
@@ -134,7 +133,7 @@ def _match_windows(study: Study) -> Iterator[Flag]:
                 [replace(r, window_frames=window) if r.frames >= shortest else r for r in results]
                 for results in (cell.counted, cell.left_out)
             )
-        else:
+        elif cell.counted or not study.counted:
             meaning = f"Each point averages the last {window:,.0f} frames, more than our runs had."
             yield from (Flag(UNLIKE, name, meaning) for name in windows)
 

@@ -29,7 +29,7 @@ class Series:
     source: str
     rules: Mapping[str, Any] = field(default_factory=dict)  # what is known of its protocol
     window_frames: float | None = None  # each score averages this many frames before its point
-    credit: str = ""
+    credits: tuple[str, ...] = ()
     seed_names: tuple[str, ...] = ()  # those that its files give
     has_episodes: bool = False  # whether each score is known to be that of one episode
     is_game_assumed: bool = False

@@ -37,6 +37,7 @@ def play(settings: PlaySettings) -> None:
     with (
         torch_threads(1),  # leaves the cores to a run that is training
         serving(settings.port) as server,
+        closing(follower),
         closing(Session(evaluator, network, follower, settings)) as session,
         suppress(KeyboardInterrupt),  # which is how this command is meant to end
     ):

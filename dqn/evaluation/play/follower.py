@@ -8,7 +8,7 @@ from dqn.errors import DqnError, explain
 from dqn.networks import QNetwork
 from dqn.runs.discovery import read_state
 from dqn.runs.folder import RunFolder
-from dqn.runs.live_policy import LIVE_POLICY, request_live_policy
+from dqn.runs.live_policy import LIVE_POLICY, remove_live_files, request_live_policy
 from dqn.runs.policy import Policy
 
 LOOK_SECONDS = 1.0
@@ -34,6 +34,8 @@ class Follower:
         self._looked, folder = now, RunFolder(self._path.parent)
         with suppress(DqnError, OSError):
             self.run_state = read_state(folder)[0] if folder.summary.exists() else None
+        if self.run_state != "running":
+            self.close()
         if not follow:
             return
         training = self._whole_run and self.run_state == "running"
@@ -41,9 +43,20 @@ class Follower:
             self._requested = now
             request_live_policy(folder.path)
         newest = _newest([self._path, folder.path / LIVE_POLICY] if training else [self._path])
-        if newest and newest != self._seen:
+        # Once the live weights are gone, the last checkpoint's would be a step back.
+        if (
+            newest
+            and newest != self._seen
+            and not (training and self._seen and newest < self._seen)
+        ):
             self._seen = newest
             self._load(newest[1])
+
+    def close(self) -> None:
+        """Leaves nothing in the run's folder."""
+        if self._requested > float("-inf"):
+            self._requested = float("-inf")
+            remove_live_files(self._path.parent)
 
     def _load(self, path: Path) -> None:
         try:

@@ -1,7 +1,7 @@
 """Turns the keys that are held into an action."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 JOYSTICK = {"UP": "↑", "DOWN": "↓", "LEFT": "←", "RIGHT": "→", "FIRE": "Space"}
 JOYSTICK_ACTION = re.compile(f"NOOP|({'|'.join(JOYSTICK)})+")
@@ -35,12 +35,17 @@ class Keyboard:
     def labels(self) -> list[str]:
         return [" or ".join(map(" ".join, chords)) for chords in self._chords]
 
-    def action(self, held: Collection[str]) -> int | None:
-        """Returns the action that uses most of the keys. NOOP needs none, but few envs have it."""
+    def action(self, held: Sequence[str]) -> int | None:
+        """Returns the action that uses most of the keys, and of those the one pressed last.
+
+        So Space serves while an arrow is held in Breakout, which has no action for both. NOOP needs
+        no key, but few envs have it.
+        """
+        places = {key: place for place, key in enumerate(held)}
         fitting = [
-            (len(chord), action)
+            (len(chord), sorted(map(places.__getitem__, chord), reverse=True), action)
             for action, chords in enumerate(self._chords)
             for chord in chords
-            if all(key in held for key in chord)
+            if all(key in places for key in chord)
         ]
-        return max(fitting)[1] if fitting else None
+        return max(fitting)[-1] if fitting else None

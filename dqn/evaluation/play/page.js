@@ -2,22 +2,31 @@
 // of the game's, so a reload or a second tab shows the same game.
 
 const SPEEDS = [0.1, 0.25, 0.5, 1, 2, 4, 8];
-const LEAST_SPAN = 0.1; // so that Q-values which hardly differ do not look far apart
+const LEAST_SPAN = 0.05; // of their size, so that Q-values which hardly differ do not look far apart
 const TRACE_STEPS = 200;
 const GAME_KEYS = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→", Space: "Space" };
 const SHORTCUTS = { p: "pause", n: "step", t: "human", r: "restart" };
 const RUN_STATES = { running: "is training", finished: "has finished", failed: "has failed" };
 
 const $ = (id) => document.getElementById(id);
-const count = (number) => number.toLocaleString("en", { maximumFractionDigits: 3 });
+const count = (number) =>
+  number.toLocaleString("en", { [Math.abs(number) < 1 ? "maximumSignificantDigits" : "maximumFractionDigits"]: 3 });
+const largest = (values) => Math.max(...values.map(Math.abs)) || 1;
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 const held = new Set();
 let view = null;
 let sending = Promise.resolve();
 let animation = 0;
+let usesPointer = false;
 
 function element(tag, className = "", text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+// An env may pay in millionths or in millions, so the digits follow the `size` of the values.
+function digits(value, size) {
+  if (size < 0.01 || size >= 1e6) return value.toExponential(3);
+  return value.toFixed(size < 0.1 ? 4 : Math.min(3, Math.max(0, 4 - Math.floor(Math.log10(size)))));
 }
 
 function write(node, text) {
@@ -58,16 +67,17 @@ function showActions({ actions, greedy, next }) {
   }
   const values = actions.map(({ q }) => q).filter((q) => q !== null);
   const best = Math.max(...values);
-  const span = Math.max(best - Math.min(...values), LEAST_SPAN);
+  const size = largest(values);
+  const span = Math.max(best - Math.min(...values), LEAST_SPAN * size);
   actions.forEach(({ q, legal }, action) => {
     const row = $("actions").children[action];
     row.disabled = !legal;
     row.classList.toggle("greedy", action === greedy);
     row.classList.toggle("next", action === next);
     row.querySelector(".bar").style.width = q === null ? 0 : `${100 - (95 * (best - q)) / span}%`;
-    write(row.querySelector(".value"), q?.toFixed(3) ?? (legal ? "not finite" : "illegal"));
+    write(row.querySelector(".value"), q !== null ? digits(q, size) : legal ? "not finite" : "illegal");
   });
-  const range = `${(best - span / 0.95).toFixed(2)} to ${best.toFixed(2)}`;
+  const range = `${digits(best - span / 0.95, size)} to ${digits(best, size)}`;
   write($("scale"), values.length ? `The bars run from ${range}.` : "");
 }
 
@@ -79,12 +89,12 @@ function showTrace({ trace }) {
   if (!values.length) return;
   const pen = canvas.getContext("2d");
   const high = Math.max(...values);
-  const low = Math.min(...values, high - LEAST_SPAN);
-  const x = (at) => 52 + (at * (width - 60)) / (TRACE_STEPS - 1);
+  const low = Math.min(...values, high - LEAST_SPAN * largest(values));
+  const x = (at) => 66 + (at * (width - 74)) / (TRACE_STEPS - 1);
   const y = (q) => 9 + ((high - q) * (height - 32)) / (high - low);
   pen.scale(devicePixelRatio, devicePixelRatio);
   Object.assign(pen, { font: "11px system-ui", textBaseline: "middle", fillStyle: "#a1a1aa" });
-  for (const q of [high, low]) pen.fillText(q.toFixed(2), 4, y(q));
+  for (const q of [high, low]) pen.fillText(digits(q, largest(values)), 4, y(q));
   Object.assign(pen, { textAlign: "center", strokeStyle: "#e4e4e7", lineWidth: 1.5 });
   trace.forEach(([q, reward], at) => {
     if (q !== null) pen.lineTo(x(at), y(q));
@@ -108,10 +118,16 @@ function showInput({ input: { pictures, text, stacked } }) {
   write($("numbers"), text);
 }
 
+function player(steps, humanSteps) {
+  if (!humanSteps) return "the agent";
+  if (humanSteps === steps) return "you";
+  return `the agent for ${count(steps - humanSteps)}, you for ${count(humanSteps)}`;
+}
+
 function showResults({ results }) {
   $("results").hidden = !results.length;
-  const rows = results.map(({ episode, score, steps, policy_steps, helped }) => {
-    const cells = [...[episode, score, steps, policy_steps].map(count), helped ? "you" : "the agent"];
+  const rows = results.map(({ episode, score, steps, policy_steps, human_steps }) => {
+    const cells = [...[episode, score, steps, policy_steps].map(count), player(steps, human_steps)];
     const row = element("tr");
     row.append(...cells.map((text) => element("td", "", text)));
     return row;
@@ -188,9 +204,17 @@ function onKey(event) {
     if (down === held.has(key)) return;
     held[down ? "add" : "delete"](key);
     send({ keys: [...held] });
+  } else if (key === "Space" && event.target === document.body) {
+    event.preventDefault();
   } else if (button && down && (!event.repeat || button === "step")) {
     $(button).click();
   }
+}
+
+// A control that was clicked gives up the focus, or Space would press it again. Tab keeps it.
+function dropFocus({ type, target }) {
+  const opensMenu = type === "click" && target.closest("label")?.contains($("speed"));
+  if (usesPointer && !opensMenu) document.activeElement?.blur();
 }
 
 function releaseKeys() {
@@ -208,6 +232,10 @@ $("human").onclick = () => {
 $("speed").onchange = (event) => send({ speed: Number(event.target.value) });
 $("follow").onchange = (event) => send({ follow: event.target.checked });
 $("screen").onload = ({ target }) => target.classList.toggle("small", target.naturalWidth <= 300);
+addEventListener("pointerdown", () => (usesPointer = true));
+addEventListener("keydown", () => (usesPointer = false));
+addEventListener("click", dropFocus);
+addEventListener("change", dropFocus);
 addEventListener("keydown", onKey);
 addEventListener("keyup", onKey);
 addEventListener("blur", releaseKeys); // a key that is released in another window sends no event

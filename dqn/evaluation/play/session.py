@@ -30,7 +30,7 @@ class Request(Section):
     human: bool | None = None
     follow: bool | None = None
     speed: Speed | None = None
-    keys: Annotated[frozenset[str], Field(max_length=20)] | None = None  # all that are held
+    keys: Annotated[tuple[str, ...], Field(max_length=20)] | None = None  # held, oldest first
     step: bool = False
     action: Annotated[int, Field(ge=0)] | None = None  # one step with this action
     restart: bool = False
@@ -46,8 +46,8 @@ class Session:
         self._evaluator, self._network, self._follower = evaluator, network, follower
         self._seed, self._number = settings.seed, 0
         self._keyboard = Keyboard(evaluator.spec.action_names, evaluator.env.is_atari)
-        self._held: frozenset[str] = frozenset()
-        self._tapped: frozenset[str] = frozenset()  # pressed since the last step, however briefly
+        self._held: tuple[str, ...] = ()
+        self._tapped: list[str] = []  # pressed since the last step, however briefly
         self._results: deque[dict[str, Any]] = deque(maxlen=RESULTS_SHOWN)
         self._due = 0.0
         self._q_values: Array
@@ -63,14 +63,14 @@ class Session:
 
     def obey(self, request: Request) -> None:
         if request.human is not None:
-            self.human, self._held, self._tapped = request.human, frozenset(), frozenset()
+            self.human, self._held, self._tapped = request.human, (), []
         self.paused = self.paused if request.paused is None else request.paused
         self.follow = self.follow if request.follow is None else request.follow
         if request.speed:
             self.speed, self._due = request.speed, 0.0
         if request.keys is not None:
-            pressed, self._held = request.keys - self._held, request.keys
-            self._tapped |= pressed
+            pressed = [key for key in request.keys if key not in self._held]
+            self._held, self._tapped = request.keys, [*dict.fromkeys(self._tapped + pressed)]
             if self.human and self.paused and pressed:
                 self.advance()
         if request.restart:
@@ -86,11 +86,11 @@ class Session:
         """Takes one step, or begins the next episode if this one has ended."""
         episode, began = self._episode, time.monotonic()
         action = self._action() if chosen is None else chosen
-        self._tapped = frozenset()
+        self._tapped = []
         if episode.ended:
             self._next_episode()
         elif action is not None:
-            self._helped |= self.human or chosen is not None
+            self._human_steps += self.human or chosen is not None
             self._trace.append((_number(self._q_values.max()), episode.step(action)))
             self._q_values = self._look()
             seconds = episode.step_seconds / self.speed
@@ -98,8 +98,11 @@ class Session:
             self._due = (self._due if began - self._due < seconds else began) + seconds
             if episode.ended:
                 self._due = began + END_SECONDS / self.speed
-                result = {"score": episode.score, "steps": episode.steps, "helped": self._helped}
-                result |= {"episode": self._number, "policy_steps": self._follower.policy.steps}
+                result = {"score": episode.score, "steps": episode.steps, "episode": self._number}
+                result |= {
+                    "human_steps": self._human_steps,
+                    "policy_steps": self._follower.policy.steps,
+                }
                 self._results.appendleft(result)
 
     def follow_run(self) -> bool:
@@ -148,7 +151,7 @@ class Session:
         if not self.human:
             random = self._episode.random_action
             return int(self._q_values.argmax()) if random is None else random
-        action = self._keyboard.action(self._held | self._tapped)
+        action = self._keyboard.action([*self._held, *self._tapped])
         return action if action in self._episode.legal else None
 
     def _look(self) -> Array:
@@ -167,7 +170,7 @@ class Session:
             self._episode = LiveEpisode(self._evaluator, seed, render=False)
             self.no_picture = f"The env cannot draw itself, so there is no screen. {explain(error)}"
         self._number += 1
-        self._helped, self._q_values = False, self._look()
+        self._human_steps, self._q_values = 0, self._look()
         self._trace.clear()
 
 
