@@ -348,6 +348,25 @@ def test_a_newer_file_gives_only_its_weights_and_only_if_they_are_wanted():
     assert not Path("ran").exists()
 
 
+def test_newer_weights_bring_their_wrappers_statistics():
+    policy = make_policy(*WALK, "env.wrappers=[gymnasium.wrappers.NormalizeObservation]")
+
+    def save(steps, mean):
+        moments = {"mean": np.array([mean], np.float32), "var": np.ones(1), "count": 1e12}
+        env = policy.env.with_wrapper_states([{"moments": {"obs_rms": moments}, "return": None}])
+        replace(policy, steps=steps, env=env).save(POLICY)
+
+    save(0, mean=0)
+    with playing() as page:
+        assert float(page.until()["input"]["text"]) == pytest.approx(4)
+        save(7, mean=100)
+        page.until(policy_steps=7)
+        page.send(action=1)
+        assert float(page.until(step=1)["input"]["text"]) == pytest.approx(-95)
+        page.send(restart=True)
+        assert float(page.until(episode=2)["input"]["text"]) == pytest.approx(-96)
+
+
 def test_what_cannot_be_played_is_refused_by_name():
     assert "Say what to play" in dqn("play")
     make_policy(*toy("Toy"))

@@ -1,8 +1,13 @@
 """One episode that is played a step at a time, with the screens that each step shows."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from dqn.envs import VectorEnv, make_game
+from dqn.envs.carried_state import load_layers
+from dqn.envs.gym import GymGame
 from dqn.errors import ConfigError, EnvError, explain
 from dqn.evaluation.evaluator import Evaluator
 from dqn.schedules import Stream, derive_seed
@@ -50,6 +55,10 @@ class LiveEpisode:
         if not self.ended:
             self._observe()
         return float(step.rewards[0])
+
+    def load_wrapper_states(self, states: Sequence[Any]) -> None:
+        if isinstance(self._game, GymGame):
+            load_layers(self._game.name, self._game.layers, states)
 
     def close(self) -> None:
         self._envs.close()

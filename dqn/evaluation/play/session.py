@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -111,6 +112,9 @@ class Session:
         policy, before = follower.policy, (follower.run_state, follower.problem)
         follower.update(self.follow)
         if follower.policy is not policy:
+            # The new weights belong with the statistics that the env's wrappers had by then.
+            self._evaluator = replace(self._evaluator, env=follower.policy.env)
+            self._episode.load_wrapper_states(follower.policy.env.wrapper_states)
             self._q_values = self._look()
         return follower.policy is not policy or before != (follower.run_state, follower.problem)
 
