@@ -5,8 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from dqn.agent import Agent
+from dqn.api.objects import training_with
 from dqn.api.parts import make_replay
-from dqn.api.settings import EnvFactory, configure, with_objects
+from dqn.api.settings import (
+    EnvFactory,
+    configure,
+    with_objects,
+)
 from dqn.errors import ConfigError, DqnError
 from dqn.replay import ReplayBuffer
 from dqn.runs.checkpoint import Checkpoint, CheckpointStore
@@ -59,8 +64,8 @@ def train(*overrides: str | Settings, **parts: Any) -> Run:
         raise ConfigError("train() takes overrides or one Settings, and not both.")
     settings, objects = with_objects(settings, parts)
     try:
-        with given_objects(objects):
-            summary = session.train(settings)
+        with training_with(settings, objects) as identified:
+            summary = session.train(identified)
     except Interrupted:
         raise KeyboardInterrupt from None
     return Run(Path(summary.pop("folder", "")), summary)

@@ -8,8 +8,9 @@ from typing import Any
 from dqn.config.load import load_settings
 from dqn.envs.opening import open_env
 from dqn.errors import ConfigError, suggest
-from dqn.settings import EnvSettings, Settings
+from dqn.settings import EnvSettings, Settings, differences
 from dqn.settings.fields import OBJECT_PREFIX
+from dqn.settings.run import Command
 from dqn.settings.validation import parse
 from dqn.support.plugins import object_path
 from dqn.training.checks import canonical
@@ -41,7 +42,11 @@ def configure(
         raise ConfigError('Overrides are strings, as in configure("env=pong", "seed=1").')
     if len(overrides) == 1 and all("=" in word for word in overrides[0].split()):
         overrides = tuple(overrides[0].split())
-    return canonical(with_env(load_settings(overrides, config_dir), env))
+    return with_env(_composed(Command(overrides, config_dir)), env)
+
+
+def _composed(command: Command) -> Settings:
+    return canonical(load_settings(*command)).with_command(command)
 
 
 def require_settings(settings: object) -> Settings:
@@ -52,7 +57,7 @@ def require_settings(settings: object) -> Settings:
 
 def with_env(settings: Settings, make: EnvFactory | None) -> Settings:
     """Returns settings whose env comes from `make`. Without a preset, they are `env=gym`'s."""
-    env, given = require_settings(settings).env, settings.given_keys
+    env = require_settings(settings).env
     if make is None:
         return settings
     if not callable(make):
@@ -62,22 +67,41 @@ def with_env(settings: Settings, make: EnvFactory | None) -> Settings:
         )
     if env.is_object or settings.resume:  # which keep the name that they have
         return settings.model_copy(update={"env": env.with_factory(make)})
-    if "env.id" in settings.given_keys or (env.is_atari and env.id != EnvSettings().id):
-        raise ConfigError(f"The settings name the env {env.id}, and env= gives another. Keep one.")
-    named = env.model_copy(update={"id": object_path("env", make)}).with_factory(make)
-    if named.id.endswith(".lambda"):  # the name tells runs apart, so it comes from the env
-        with closing(open_env(named)) as made:
-            name = made.spec.id if made.spec else type(made.unwrapped).__name__
-        named = named.model_copy(
-            update={"id": f"{OBJECT_PREFIX}env.{re.sub(r'[^_0-9A-Za-z]', '_', name)}"}
+    name = _name_of(make, env)
+    if env.id:
+        settings = _composed_for(name, settings)
+    named = settings.env.model_copy(update={"id": name}).with_factory(make)
+    return settings.model_copy(update={"env": named})
+
+
+def _name_of(make: EnvFactory, env: EnvSettings) -> str:
+    """A lambda's name says nothing, so it takes that of the env that it makes."""
+    if not (name := object_path("env", make)).endswith(".lambda"):
+        return name
+    with closing(open_env(env.model_copy(update={"id": name}).with_factory(make))) as made:
+        name = made.spec.id if made.spec else type(made.unwrapped).__name__
+    return f"{OBJECT_PREFIX}env.{re.sub(r'[^_0-9A-Za-z]', '_', name)}"
+
+
+def _composed_for(name: str, settings: Settings) -> Settings:
+    """Composes anew, with the budget and sizes of a preset but nothing that describes its env."""
+    env, given, command = settings.env, settings.given_keys, settings.command
+    if command is None:
+        raise ConfigError(
+            f"These settings are for the env {env.id}, and env= gives another. Make them for your "
+            "env, with api.configure(..., env=...)."
         )
-    changes: dict[str, Any] = {"env": named}
-    if env.is_atari:
-        changes["choices"] = settings.choices | {"env": "gym"}
-        if "preprocessing.clip_rewards" not in given:
-            unclipped = {"clip_rewards": False}
-            changes["preprocessing"] = settings.preprocessing.model_copy(update=unclipped)
-    return settings.model_copy(update=changes)
+    typed = any(override.startswith("env=") for override in command.overrides)
+    if "env.id" in given or (env.is_atari and (typed or env.id != EnvSettings().id)):
+        raise ConfigError(f"The settings name the env {env.id}, and env= gives another. Keep one.")
+    changed = [
+        f"env.{key}"
+        for key, (_, value) in differences(EnvSettings(id=env.id), env).items()
+        if value is not None
+    ]
+    dropped = [f"~{key}" for key in changed if key not in given]
+    overrides = (*command.overrides, *["env=gym"] * env.is_atari, f"env.id={name}", *dropped)
+    return _composed(command._replace(overrides=overrides)).with_given_keys(given)
 
 
 def with_objects(

@@ -3,16 +3,19 @@
 import itertools
 import re
 import time
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
-from dqn.runs.folder import RunFolder
+from dqn.errors import DqnError
+from dqn.runs.folder import RunFolder, read_summary
 from dqn.settings import Settings
-from dqn.settings.games import find_game
 from dqn.settings.identity import identity
 from dqn.support.files import user_path
 
 OUTPUTS = Path("outputs")
 LONGEST_LABEL = 60
+DISTRIBUTION = "dqn-atari"
 
 
 def locate(settings: Settings) -> RunFolder | None:
@@ -28,7 +31,7 @@ def folder_under(name: str, settings: Settings) -> RunFolder:
         return RunFolder(existing)  # the labels may differ where the identity does not
     agent, variant = settings.choices.get("agent", "agent"), settings.choices.get("variant")
     labels = filter(None, (settings.env.id, agent, variant, f"seed{settings.seed}"))
-    readable = "-".join(re.sub(r"[^A-Za-z0-9_.]+", "_", label)[:LONGEST_LABEL] for label in labels)
+    readable = "-".join(map(_label, labels))
     return RunFolder(experiment / f"{readable}-{digest}")
 
 
@@ -46,20 +49,19 @@ def claim_timestamp_name() -> str:
     return name
 
 
-def superseded_folder(settings: Settings) -> RunFolder | None:
-    """The run that the same command began under release 0.1.0, if a correction changed it."""
-    if settings.name is None or settings.run_dir or settings.env.is_atari or settings.env.is_object:
+def unfinished_from_other_release(settings: Settings) -> RunFolder | None:
+    """A run that the same command may have begun, when its presets meant other settings."""
+    if settings.name is None or settings.run_dir:
         return None
-    data = settings.model_dump()
-    data["preprocessing"]["clip_rewards"] |= settings.choices.get("env") != "gym"
-    if (settings.choices.get("env"), settings.choices.get("agent")) == ("cartpole", "dqn"):
-        given = settings.given_keys
-        data["agent"] |= {} if "agent.n_step" in given else {"n_step": 5}
-        data["agent"]["target"] |= {} if "agent.target.rule" in given else {"rule": "double"}
-    # An id without its version once meant the cartridge of that name.
-    names = (settings.env.id, find_game(settings.env.id.partition("-v")[0]))
-    for name in filter(None, names):
-        data["env"]["id"] = name
-        if (folder := folder_under(settings.name, Settings(**data))).has_run:
-            return folder
+    pattern = f"{_label(settings.env.id)}-*-seed{settings.seed}-*"
+    for folder in map(RunFolder, sorted((OUTPUTS / settings.name).absolute().glob(pattern))):
+        with suppress(DqnError, KeyError, metadata.PackageNotFoundError):
+            summary = read_summary(folder.summary)
+            release = summary["provenance"]["packages"][DISTRIBUTION]
+            if summary["status"] != "finished" and release != metadata.version(DISTRIBUTION):
+                return folder
     return None
+
+
+def _label(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "_", text)[:LONGEST_LABEL]

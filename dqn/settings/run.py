@@ -1,8 +1,8 @@
 """A training run as a whole."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -198,11 +198,18 @@ class GuardSettings(Section):
     window_steps: Annotated[Positive, FREE("That window's length.", "steps", LENIENT)] = 10_000
 
 
+class Command(NamedTuple):
+    overrides: tuple[str, ...]
+    config_dir: str | None
+
+
 @dataclass(frozen=True)
 class _Origin:
     """Equal settings are equal however they were spelt."""
 
     given: frozenset[str] | None = field(default=None, compare=False)
+    command: Command | None = field(default=None, compare=False)
+    composed: str = field(default="", compare=False)  # the settings that the command gave, as JSON
 
 
 class Settings(Section):
@@ -257,6 +264,10 @@ class Settings(Section):
             "Your callbacks, as NAME: module.Name or NAME: {part, options}; null removes one."
         ),
     ] = {}
+    objects: Annotated[
+        dict[str, str],
+        LEARNING("A checksum of each env or part that Python gave. dqn.api fills it in."),
+    ] = {}
     choices: Annotated[dict[str, str], LABEL("The option taken in each config group.")] = {}
 
     _origin: _Origin = _Origin()
@@ -269,7 +280,17 @@ class Settings(Section):
 
     def with_given_keys(self, keys: Iterable[str]) -> Self:
         copy = self.model_copy()
-        copy._origin = _Origin(frozenset(keys))
+        copy._origin = replace(self._origin, given=frozenset(keys))
+        return copy
+
+    @property
+    def command(self) -> Command | None:
+        """What these settings were composed from, unless they were loaded or edited."""
+        return self._origin.command if self._origin.composed == self.model_dump_json() else None
+
+    def with_command(self, command: Command) -> Self:
+        copy = self.model_copy()
+        copy._origin = replace(self._origin, command=command, composed=self.model_dump_json())
         return copy
 
     @property

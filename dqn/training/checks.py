@@ -7,16 +7,20 @@ from typing import Any
 
 from dqn.envs import describe_env
 from dqn.envs.trial import try_env
+from dqn.errors import ConfigError
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
 from dqn.runs import resume
+from dqn.runs.checkpoint import CheckpointStore
+from dqn.runs.fingerprints import changed_code, code_fingerprints
 from dqn.runs.folder import RunFolder, read_summary
-from dqn.runs.location import OUTPUTS, locate, superseded_folder
+from dqn.runs.location import OUTPUTS, locate, unfinished_from_other_release
 from dqn.runs.trust import allow_local_imports, custom_collectors, resume_command
 from dqn.settings import Settings
 from dqn.settings.identity import describe
 from dqn.support.extras import require_extra
 from dqn.support.files import user_path
+from dqn.support.object_digests import UNSURE
 from dqn.training import conflicts
 from dqn.training.build import Resources, choose_resources
 from dqn.training.callbacks.dispatch import build_callbacks
@@ -122,15 +126,17 @@ def check_folder(folder: RunFolder | None, settings: Settings) -> Standing:
     """Raise `ConfigError` if these settings cannot go on with the run that is there."""
     budget = settings.runner.total_steps
     if not (folder and folder.has_begun):
-        if not (earlier := superseded_folder(settings)):
+        if not (earlier := unfinished_from_other_release(settings)):
             return Standing(budget, {}, [])
         warning = (
-            "This begins a new run. Under release 0.1.0, the same command meant other settings. "
+            "This begins a new run. Another release left one unfinished, with other settings. "
             f"To go on with that run instead:\n  {resume_command(earlier, settings)}"
         )
         return Standing(budget, {}, [warning])
     stored, summary = resume.read_settings(folder), read_summary(folder.summary)
     resume.check_same_run(folder, stored.trained, settings)
+    if not settings.resume:
+        _refuse_other_code(folder, settings)
     changes, warnings = resume.allowed_changes(stored.trained, settings), []
     if resume.is_past_budget(summary, stored.configured, settings):
         why = f"This run was extended, and is already at step {summary['saved_step']}."
@@ -148,6 +154,26 @@ def check_folder(folder: RunFolder | None, settings: Settings) -> Standing:
     why = f"This run is already finished, at step {summary['steps']}."
     go_on = resume_command(folder, settings, *more)
     return Standing(0, summary, warnings, f"{why} To train on:\n  {go_on}")
+
+
+def _refuse_other_code(folder: RunFolder, settings: Settings) -> None:
+    """Equal settings are not yet the same experiment. Only `resume=` goes on regardless."""
+    choose = (
+        "For a new experiment, choose another name or run_dir. To go on with that run:\n  "
+        + resume_command(folder, settings)
+    )
+    unsure = [slot for slot, digest in settings.objects.items() if digest.endswith(UNSURE)]
+    if unsure and folder.has_run:
+        raise ConfigError(
+            f"{folder.path} holds a run, and there is no telling whether it was given the same "
+            f"{', '.join(unsure)}, which holds weights, a random generator or an open resource. "
+            f"{choose}"
+        )
+    recorded = CheckpointStore(folder.checkpoints).fingerprints()
+    if recorded and (edited := changed_code(recorded, code_fingerprints(settings))):
+        raise ConfigError(
+            f"{folder.path} holds a run from before {' and '.join(edited)} changed. {choose}"
+        )
 
 
 def _check_collectors(settings: Settings) -> None:

@@ -12,7 +12,7 @@ import torch
 from dqn.errors import DamagedFileError
 from dqn.networks.cpu.onednn import uses_onednn
 from dqn.runs.checkpoint import Checkpoint, CheckpointStore
-from dqn.runs.fingerprints import code_fingerprints
+from dqn.runs.fingerprints import changed_code, code_fingerprints
 from dqn.runs.folder import RunFolder, storable, timestamp
 from dqn.runs.live_policy import LiveRequests
 from dqn.runs.policy import Policy
@@ -120,11 +120,7 @@ class RunSupervisor:
         ]
         if learned := [key for key in changes if decides_learning(key)]:
             reasons.append(f"{', '.join(learned)} changed")
-        recorded = state.get("code", {})  # release 0.1.0 recorded none
-        if edited := [
-            name for name, digest in self._code.items() if recorded.get(name, digest) != digest
-        ]:
-            reasons.append(f"the code of {', '.join(edited)} changed")
+        reasons += [f"{what} changed" for what in changed_code(state.get("code", {}), self._code)]
         if self.resources.device.type != "cpu":
             reasons.append("GPU arithmetic does not repeat exactly")
         if restarted:
