@@ -1,6 +1,7 @@
 """Computes one run's scores from its episodes."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,10 +74,13 @@ class Result:
 
     @property
     def changed_on_resume(self) -> dict[str, Any]:
-        """The first value of each setting that decides learning and was changed along the way."""
+        """The first value of whatever decides learning and was changed along the way."""
         restarts = self.run.summary.get("provenance", {}).get("restarts", [])
         changes = [one["changed"] for one in reversed(restarts) if one.get("step") != 0]
-        return {key: one[key][0] for one in changes for key in one if decides_learning(key)}
+        reasons = "\n".join(self.run.summary.get("not_exact_because") or ())
+        edits = re.findall(r"^step [1-9]\d*: the ((?:code|value) of .*) changed$", reasons, re.M)
+        first = {key: one[key][0] for one in changes for key in one if decides_learning(key)}
+        return first | dict.fromkeys(edits, "other")
 
     @cached_property
     def training(self) -> Array:
@@ -156,7 +160,8 @@ class Result:
     @property
     def _was_stopped(self) -> bool:
         """By its score or by a callback, and not by its budget."""
-        return self.run.summary.get("stopped_by") not in (None, "total_steps", "max_minutes")
+        cause, reason = map(self.run.summary.get, ("stopped_by", "stop_reason"))
+        return bool(reason) or cause not in (None, "total_steps", "max_minutes")
 
     def _mean(self, name: str) -> float | None:
         return score.mean if (score := self.score(name)) else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from dqn.analysis.experiments import AT_FIRST, further_settings
 from dqn.analysis.results import Result
 from dqn.envs.protocol import describe_protocol
 from dqn.runs.evaluations import Protocol
@@ -17,7 +18,6 @@ from dqn.settings.games import find_game
 from dqn.settings.identity import learning_settings
 
 MOST_KEYS_IN_A_NAME = 5
-AT_FIRST = " at first"  # follows a key that a resume changed
 LONGEST_EXACT = 9  # a number with more characters comes from a search, and is rounded in a name
 
 
@@ -36,7 +36,8 @@ class Variant:
 def find_variants(results: Sequence[Result]) -> list[Variant]:
     """Returns each run's variant. Runs share one if they differ only in game and seed."""
     runs = [result.settings for result in results]
-    described = [(_protocol(result.settings), _settings(result)) for result in results]
+    further = zip(runs, further_settings(results), strict=True)
+    described = [(_protocol(run), _settings(run) | more) for run, more in further]
     keys = [json.dumps(description, sort_keys=True) for description in described]
     first = {key: keys.index(key) for key in dict.fromkeys(keys)}
     names = _names({key: (runs[at].choices, described[at][1]) for key, at in first.items()})
@@ -66,10 +67,8 @@ def describe_rules(protocol: Protocol) -> str:
     return f"{rules}, evaluation at epsilon {protocol.epsilon:g}"
 
 
-def _settings(result: Result) -> dict[str, Any]:
-    run = result.settings
+def _settings(run: Settings) -> dict[str, Any]:
     settings = {k: v for k, v in learning_settings(run).items() if k not in ("seed", "env.id")}
-    settings |= {key + AT_FIRST: old for key, old in result.changed_on_resume.items()}
     if run.warm_start:
         settings["warm_start"] = _source(PurePath(run.warm_start), run.env.id)
     return settings | {"runner.eval_epsilon": run.runner.eval_epsilon}
@@ -120,6 +119,8 @@ def _names(variants: Mapping[str, tuple[Mapping[str, str], Mapping[str, Any]]]) 
 
 def _short(key: str, known: Iterable[str]) -> str:
     """Returns a key's last part, or its last two if the last alone is ambiguous."""
+    if key.startswith("code of "):
+        return key
     *_, before, last = ["", *key.split(".")]
     shared = sum(other.endswith(f".{last}") for other in known) > 1
-    return f"{before}.{last}" if shared and before else last
+    return f"{before}.{last}" if (shared and before) or before == "objects" else last

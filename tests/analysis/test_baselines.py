@@ -103,6 +103,7 @@ PLAIN = "agent,game,seed,frames,score\nDrQ,pong,0,200000,-8.5\nDrQ,pong,0,140000
     [
         PLAIN.encode(),
         PLAIN.replace("5\nDrQ", "5\n DRQ").encode(),
+        PLAIN.replace("pong", "\uff50\uff4f\uff4e\uff47", 1).encode(),  # in full-width letters
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace(",", "\t").encode("utf-16"),
         b"Table 2\n\nScore;Frames;Env;Method\n"

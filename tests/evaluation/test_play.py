@@ -26,6 +26,7 @@ from dqn.evaluation.play.keyboard import Keyboard
 from dqn.runs import live_policy
 from dqn.runs.policy import Policy
 from dqn.settings import PlaySettings
+from dqn.support.part_state import encode
 from dqn.training.supervisor import RunSupervisor
 
 from playing import WALK
@@ -349,11 +350,13 @@ def test_a_newer_file_gives_only_its_weights_and_only_if_they_are_wanted():
 
 
 def test_newer_weights_bring_their_wrappers_statistics():
-    policy = make_policy(*WALK, "env.wrappers=[gymnasium.wrappers.NormalizeObservation]")
+    wrapper = "env.wrappers=[gymnasium.wrappers.NormalizeObservation]"
+    policy = make_policy(*WALK, wrapper, "agent.network.normalize_input=false")  # so it stays
 
     def save(steps, mean):
         moments = {"mean": np.array([mean], np.float32), "var": np.ones(1), "count": 1e12}
-        env = policy.env.with_wrapper_states([{"moments": {"obs_rms": moments}, "return": None}])
+        state = encode({"moments": {"obs_rms": moments}, "return": None})
+        env = policy.env.with_wrapper_states([state])
         replace(policy, steps=steps, env=env).save(POLICY)
 
     save(0, mean=0)

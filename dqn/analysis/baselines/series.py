@@ -105,6 +105,7 @@ def agent_key(name: str) -> str:
 @cache
 def game_key(name: str) -> str:
     """The same for all spellings of a game, such as `ms_pacman` and `MsPacmanNoFrameskip-v4`."""
+    name = unicodedata.normalize("NFKC", name)
     try:
         return squash(find_game(name) or name)
     except ConfigError:  # a multi-player game, which no run can have
