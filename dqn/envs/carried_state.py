@@ -31,6 +31,7 @@ Layers = Sequence[gymnasium.Env[Any, Any]]
 """An env's wrappers from the outside in, and then the env."""
 MOST_VALUES = 100_000  # in one attribute
 DEEPEST = 12
+GENERATOR_DEPTH = 4
 BOOKKEEPING = ("env", "spec", "_cached_spec", "_saved_kwargs")
 NUMBERS = (bool, int, float, complex, str, bytes, np.generic, Enum)
 CONTAINERS = (list, tuple, deque, set, frozenset, Mapping, np.ndarray)
@@ -103,6 +104,24 @@ def digests(layers: Layers) -> tuple[int | None, int]:
     except Exception:
         return None, 0
     return zlib.crc32(pickled.getvalue()), checksum(draws)
+
+
+def generators_in(value: Any, depth: int = 0) -> Iterator[Any]:
+    """In an order that is the same for each copy of `value`."""
+    if isinstance(value, gymnasium.Env) and not depth:
+        value = [item for name, item in vars(value).items() if name not in BOOKKEEPING]
+    if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
+        yield value
+    elif depth < GENERATOR_DEPTH and not isinstance(value, np.ndarray):
+        for child in _children(value):
+            yield from generators_in(child, depth + 1)
+
+
+def copy_generator(source: Any, target: Any) -> None:
+    if isinstance(source, np.random.Generator):
+        target.bit_generator.state = source.bit_generator.state
+    else:
+        target.__setstate__(source.__getstate__())
 
 
 def checksum(value: Any) -> int:

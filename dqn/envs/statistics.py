@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gymnasium import ActionWrapper, RewardWrapper, wrappers
 
-from dqn.envs.carried_state import GENERATORS, checksum
+from dqn.envs.carried_state import checksum, copy_generator, generators_in
 from dqn.envs.gym import GymGame
 from dqn.envs.make import make_game
 from dqn.envs.opening import Env, listen
@@ -40,7 +40,7 @@ class _Output(NamedTuple):
 
 class _Handover(NamedTuple):
     bookmark: State
-    generators: list[dict[str, Any]]  # noise from a wrapper's own generator is no statistic
+    generators: list[list[Any]]  # noise from a wrapper's own generator is no statistic
 
 
 def refuse_lost_statistics(gatherers: list[Gatherer], name: str) -> None:
@@ -121,10 +121,7 @@ def _differs(at: int, first: list[_Output], second: list[_Output]) -> bool:
 def _play_twice(game: GymGame) -> tuple[_Handover | None, list[_Output]]:
     try:
         Player(game, 0).play_at_random(STEPS)
-        generators = [
-            {name: value for name, value in vars(layer).items() if isinstance(value, GENERATORS)}
-            for layer in game.layers[:-1]
-        ]
+        generators = [[*generators_in(layer)] for layer in game.layers[:-1]]
         handover = _Handover(game.bookmark() | {"episodes": 0}, copy.deepcopy(generators))
         return handover, _record(game, handover)
     except (Exception, SystemExit):  # the run reports a faulty env, with the step that it failed in
@@ -135,8 +132,10 @@ def _record(game: GymGame, handover: _Handover, without: int | None = None) -> l
     """What each layer gives from the first episode on. Layer `without` gets no state."""
     states = [None if at == without else one for at, one in enumerate(handover.bookmark["layers"])]
     game.restore(handover.bookmark | {"layers": states})
-    for layer, generators in zip(game.layers, copy.deepcopy(handover.generators), strict=False):
-        vars(layer).update(generators)
+    for layer, generators in zip(game.layers, handover.generators, strict=False):
+        for source, target in zip(generators, generators_in(layer), strict=False):
+            if type(source) is type(target):
+                copy_generator(source, target)
     outputs = [_Output([], []) for _ in game.layers]
     for layer, output in zip(game.layers, outputs, strict=True):
 

@@ -40,8 +40,6 @@ class Planner:
         env = protocol.env.with_wrapper_states(policy.env.wrapper_states)  # each policy's own
         protocol = replace(protocol, env=env)
         if (parts := repr((policy.env, policy.network))) not in self._code:
-            if policy.network.plugins:
-                policy.build()  # which imports them
             self._code[parts] = policy_code(policy.env, policy.network)
         departures = protocol.departures_from(default)
         return Scoring(

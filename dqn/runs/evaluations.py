@@ -131,7 +131,7 @@ def kept_paths(folder: Path) -> list[Path]:
 
 
 def policy_code(env: EnvSettings, network: NetworkSettings) -> dict[str, str]:
-    """Checksums of the user's code that a score rests on. Call it once the env has been made."""
+    """Checksums of the user's code and variables that a score rests on. They must be trusted."""
     plain = Settings()
     agent = plain.agent.model_copy(update={"network": network})
     return code_fingerprints(plain.model_copy(update={"env": env, "agent": agent}))
@@ -151,7 +151,7 @@ def keep(path: Path, result: Mapping[str, Any]) -> list[Path]:
             content, stored = other.read_bytes(), {}
             with suppress(ValueError, TypeError):
                 stored = dict(json.loads(content))
-            is_outdated = stored.get("code", result["code"]) != result["code"]
+            is_outdated = "code" in stored and stored["code"] != result["code"]
             if is_outdated or (other == path and stored != json.loads(json.dumps(result))):
                 digest = hashlib.sha256(content).hexdigest()[:8]
                 aside = other.parent / OUTDATED / f"{other.stem}-{digest}.json"

@@ -11,6 +11,7 @@ import torch
 
 from dqn.envs import VectorEnv, make_game
 from dqn.evaluation import export
+from dqn.support.own_files import write_own
 
 from policies import make_policy
 from running import FAMILY, ROOT, dqn
@@ -36,7 +37,7 @@ def brief_check(monkeypatch):
 def test_each_agent_exports_for_any_batch(agent):
     policy = make_policy("env=breakout", f"agent={agent}", "agent.network.impala.width=1")
     assert dqn(*EXPORT) == 0
-    assert {path.name for path in Path().iterdir()} == {"policy.safetensors", "policy.onnx"}
+    assert {path.name for path in Path().glob("[!.]*")} == {"policy.safetensors", "policy.onnx"}
     assert str(ROOT).encode() not in Path("policy.onnx").read_bytes()
     session = onnxruntime.InferenceSession("policy.onnx")
     network = policy.build().double()
@@ -55,7 +56,7 @@ def test_each_agent_exports_for_any_batch(agent):
 
 def test_a_mismatch_fails_and_keeps_the_earlier_file(monkeypatch):
     make_policy("env=cartpole")
-    Path("policy.onnx").write_text("earlier")
+    write_own(Path(), "export", {"policy.onnx": b"earlier"})
     monkeypatch.setattr(
         export._Greedy, "forward", lambda s, x: (s.network(*x) + 0.01, s.network(*x).argmax(1))
     )

@@ -165,12 +165,12 @@ class Fading(gymnasium.RewardWrapper):
 
 
 class Noisy(gymnasium.ObservationWrapper):
-    """It has a generator and a counter, and no statistics."""
+    """It has generators and a counter, and no statistics."""
 
     def __init__(self, env):
         super().__init__(env)
-        self.rng, self.calls = np.random.default_rng(), 0
+        self.rng, self.more, self.calls = np.random.default_rng(0), {"rng": random.Random(0)}, 0
 
     def observation(self, observation):
         self.calls += 1
-        return observation + np.float32(self.rng.normal())
+        return observation + np.float32(self.rng.normal() + self.more["rng"].random())
