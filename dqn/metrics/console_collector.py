@@ -7,9 +7,11 @@ from typing import TextIO
 
 from dqn.metrics.collector import BaseDir, Collector, warn_missing
 from dqn.metrics.statistics_instance import StatisticsInstance
-from dqn.support.files import cut_back, refuse_symlink, sync
+from dqn.support.files import cut_back, refuse_symlink, sync, write_bytes
+from dqn.support.set_aside import set_aside
 from dqn.types import State
 
+LINE_START = b"[Iteration "
 logger = logging.getLogger(__name__)
 
 
@@ -48,6 +50,12 @@ class ConsoleCollector(Collector):
         if not self._path:
             return
         length = state.get("bytes", 0)
+        lines = (written := self._path.read_bytes()).splitlines(keepends=True)
+        # The last line may be torn.
+        ours = b"".join(line for line in lines if LINE_START.startswith(line[: len(LINE_START)]))
+        if ours != written:
+            set_aside(self._path, self._path.parents[2], "was edited and is cut back", written)
+            write_bytes(self._path, ours)
         cut_back(self._path, length)
         if self._path.stat().st_size < length:
             if self._existed:

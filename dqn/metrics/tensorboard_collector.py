@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import struct
 import time
 from collections.abc import Sequence
@@ -16,12 +17,15 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from dqn.metrics.collector import BaseDir, Collector, RunInfo, warn_missing
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.support.files import cut_back, refuse_symlink, sync
+from dqn.support.set_aside import set_aside
 from dqn.types import State
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
 PREFIX = "events.out.tfevents."
+WRITER_SUFFIX = ".dqn"
+OWN_FILE = re.compile(rf"{re.escape(PREFIX)}\d+\.\d{{6}}|.*{re.escape(WRITER_SUFFIX)}")
 logger = logging.getLogger(__name__)
 
 
@@ -33,6 +37,7 @@ class TensorboardCollector(Collector):
         self._events = self._folder()
         self._path: Path | None = None
         self._writer: SummaryWriter | None = None
+        self._recorded: set[str] = set()
         self._is_new = not self._files()
 
     @property
@@ -41,7 +46,7 @@ class TensorboardCollector(Collector):
         if self._writer is None:
             from torch.utils.tensorboard import SummaryWriter  # reports must start without torch
 
-            self._writer = SummaryWriter(str(self._folder()))
+            self._writer = SummaryWriter(str(self._folder()), filename_suffix=WRITER_SUFFIX)
         return self._writer
 
     def get_name(self) -> str:
@@ -99,11 +104,12 @@ class TensorboardCollector(Collector):
 
     def load_state_dict(self, state: State) -> None:
         TensorboardCollector.close(self)
-        files = self._files()
+        self._recorded = set(state)
+        files, run = self._files(), self._events.parents[1]
         # `purge_step` cannot do this, as some tags count iterations and others agent steps.
         for name, path in files.items():
-            if name not in state:
-                path.unlink()
+            if name not in state:  # or it was copied from another run
+                set_aside(path, run, "is newer than the checkpoint")
             elif path.stat().st_size < state[name]:
                 logger.warning("%s has lost some of its events.", path)
             else:
@@ -113,9 +119,14 @@ class TensorboardCollector(Collector):
         self._path, self._is_new = None, not self._files()
 
     def _files(self) -> dict[str, Path]:
-        """By relative path, because `summary_writer.add_scalars` writes into subfolders."""
+        """The collector's own, by relative path, as `add_scalars` writes into subfolders."""
         paths = sorted(self._events.rglob(f"{PREFIX}*"))
-        return {path.relative_to(self._events).as_posix(): path for path in paths}
+        named = {path.relative_to(self._events).as_posix(): path for path in paths}
+        return {
+            name: path
+            for name, path in named.items()
+            if name in self._recorded or OWN_FILE.fullmatch(name)
+        }
 
 
 def _summary(statistic: StatisticsInstance) -> Summary:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dqn.runs.episodes import COLUMNS, HEADER, format_row, read_episodes
+from dqn.runs.episodes import COLUMNS, HEADER, format_row, is_as_written, read_episodes
 from dqn.support.files import refuse_symlink, sync, write_text
+from dqn.support.set_aside import set_aside
 from dqn.types import Episode, State
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,9 @@ class EpisodeLog:
         rows = np.empty(0, COLUMNS)
         if self._path.exists() and self._path.stat().st_size:
             rows = read_episodes(self._path, still_written=True)
+            if not is_as_written(self._path):
+                content = self._path.read_bytes()
+                set_aside(self._path, self._path.parent, "was edited and is written anew", content)
         evaluation = rows["phase"] == "eval"
         rows = rows[rows["step"] <= np.where(evaluation, evaluated_steps, steps)]
         if len(rows) != state["rows"]:

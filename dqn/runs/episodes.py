@@ -37,6 +37,12 @@ def read_episodes(path: Path, still_written: bool = False) -> Array:
     return rows[np.lexsort((rows["phase"] == "eval", rows["step"]))]
 
 
+def is_as_written(path: Path) -> bool:
+    """False once the user has added a column, or a spreadsheet has saved the file in its way."""
+    text = path.read_bytes().decode("ascii", "replace")
+    return _as_written(text[: text.rindex("\n") + 1] if _is_torn(text) else text) is not None
+
+
 def format_row(
     phase: str, step: int, seconds: float, score: float, length: int, truncated: int
 ) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from dqn.errors import DamagedFileError, DqnError
 from dqn.settings import Settings
 from dqn.settings.keys import COMMAND, declared_keys
 from dqn.support.files import scratch_files, write_text
+from dqn.support.set_aside import FOLDER as SET_ASIDE
+from dqn.support.set_aside import set_aside
+from dqn.support.terminal import printable
 
 CONFIG_VERSION = 1
 SUMMARY_VERSION = 1
@@ -20,6 +24,11 @@ LATEST_POLICY = "policy.safetensors"
 BEST_POLICY = "best.safetensors"
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 COMMAND_KEYS = {name for name, key in declared_keys(Settings).items() if key.role is COMMAND}
+# Besides the config, the summary, the policies and the states, which mark a folder as a run's.
+WRITTEN = (
+    *("episodes.csv", "train.log", "offending_batch.safetensors", "metrics/*/*", "logs/log_[0-9]*"),
+    *("snapshots/step-*.safetensors", "checkpoints/replay/*", "checkpoints/.*"),
+)
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
 
 
@@ -79,10 +88,10 @@ class RunFolder:
         """The policy of the evaluation at `step`. The names sort by step."""
         return self.snapshots / f"step-{step:012d}.safetensors"
 
-    def drop_snapshots_after(self, step: int) -> None:
-        for path in self.snapshots.glob(f"step-{'[0-9]' * 12}.safetensors"):
+    def set_aside_snapshots_after(self, step: int) -> None:
+        for path in sorted(self.snapshots.glob(f"step-{'[0-9]' * 12}.safetensors")):
             if path > self.snapshot(step):
-                path.unlink()
+                set_aside(path, self.path, "is newer than the checkpoint")
 
     def drop_scratch_files(self) -> None:
         """Those that a killed trainer left. An evaluation may be writing its own just now."""
@@ -110,9 +119,27 @@ class RunFolder:
             return True
         return self.summary.exists() and read_summary(self.summary).get("saved_step", 0) is not None
 
+    def refuse_others_files(self) -> None:
+        """A new run may share its folder, but no file that it would write to or delete."""
+        if self.has_begun:
+            return
+        taken = [path for pattern in WRITTEN for path in sorted(self.path.glob(pattern))]
+        if (lock := self.path / ".lock").is_file() and not re.fullmatch(
+            rb"[\w.-]*", lock.read_bytes()
+        ):
+            taken.append(lock)  # ours is empty, or holds a host's name
+        if taken := [path for path in taken if path.is_file() and path.stat().st_size]:
+            names = [printable(str(path.relative_to(self.path))) for path in taken]
+            more = f" and {len(names) - 3} more" if names[3:] else ""
+            raise DqnError(
+                f"{self.path} holds no run, but has {', '.join(names[:3])}{more}, which a run "
+                "would change. Nothing was written. Choose another run_dir, or move them away."
+            )
+
     def refuse_linked_folders(self) -> None:
         """A resume deletes files in these, and a stranger's link could point anywhere."""
-        for top in (self.checkpoints, self.snapshots, self.path / "metrics", self.path / "logs"):
+        for name in ("checkpoints", "snapshots", "metrics", "logs", "evaluations", SET_ASIDE):
+            top = self.path / name
             for path in itertools.chain([top], top.rglob("*")):
                 if path.is_symlink() and path.is_dir():
                     raise DqnError(
@@ -143,9 +170,20 @@ class RunFolder:
             )
         return {k: v for k, v in config.items() if k not in {"format_version", *COMMAND_KEYS}}
 
-    def write_config(self, settings: Settings) -> None:
+    def write_config(self, settings: Settings, ignored_edits: bool = False) -> None:
+        """Keeps the user's comments and layout, and any edits that `settings` do not follow."""
         config = {"format_version": CONFIG_VERSION, **storable(settings)}
-        write_text(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        if self.config.exists():
+            written = self.config.read_bytes()
+            if (before := yaml.load(written, _SAFE_LOADER)) == config:
+                return
+            if ignored_edits or written != _as_yaml(before).encode():
+                set_aside(self.config, self.path, "was edited and is written anew", written)
+        write_text(self.config, _as_yaml(config))
+
+
+def _as_yaml(config: object) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
 def storable(settings: Settings) -> dict[str, Any]:

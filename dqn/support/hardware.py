@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import resource
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,8 +57,10 @@ def usable_cores() -> int:
 
 
 def free_memory_bytes() -> int:
-    """Returns the memory still available on the machine and in every enclosing cgroup."""
+    """Returns the memory still available on the machine, in each cgroup and under `ulimit -v`."""
     free = [int(psutil.virtual_memory().available)]
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        free.append(max(0, address_space - psutil.Process().memory_info().vms))
     for folder in _cgroups("memory"):
         limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():

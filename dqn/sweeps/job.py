@@ -14,6 +14,7 @@ from dqn.errors import ConfigError, DqnError, death, explain
 from dqn.runs.folder import SUMMARY_VERSION, RunFolder, read_summary, timestamp
 from dqn.runs.location import locate
 from dqn.runs.lock import run_lock
+from dqn.runs.resume import read_settings
 from dqn.settings import Settings
 from dqn.settings.identity import identity
 from dqn.support.files import write_json
@@ -118,15 +119,18 @@ def _record_failure(folder: RunFolder, settings: Settings, error: BaseException)
     """Records the failure in the run folder, so that `dqn status` and reports show the job."""
     from dqn.training.session import log_failure
 
+    folder.refuse_others_files()
+    if folder.has_begun:
+        read_settings(folder, verify=False)  # refuses another program's config.yaml or summary.json
     folder.path.mkdir(parents=True, exist_ok=True)
     with run_lock(folder.path), messages_to(folder.log):
         summary, message = read_summary(folder.summary), explain(error)
         if summary.get("error") == message:
             return  # training has already recorded this failure
+        if not folder.has_begun:
+            folder.write_config(settings)
         log_failure(error)
         if not folder.has_run:
-            if not folder.config.exists():
-                folder.write_config(settings)
             summary = {"format_version": SUMMARY_VERSION, "steps": 0, "saved_step": None}
         refused = isinstance(error, ConfigError) and folder.has_run  # the run itself is as it was
         if summary and summary.get("status") != "finished" and not refused:

@@ -17,7 +17,9 @@ from dqn.errors import ConfigError
 from dqn.networks import QNetwork
 from dqn.replay.device.mirror import ROW_BYTES
 from dqn.replay.frames import FrameStore
+from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
+from dqn.runs.location import locate
 from dqn.settings import EpsilonSettings, GuardSettings, MetricsSettings, Settings
 from dqn.support import hardware
 from dqn.support.devices import CPU
@@ -109,6 +111,10 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
     on_disk = min(
         runner.total_steps, held + settings.checkpoint.keep * min(held, runner.iteration_steps)
     )
+    # The frames that a run has stored may be far busier than those of a short trial.
+    stored = (
+        CheckpointStore(folder.checkpoints).replay_bytes() if (folder := locate(settings)) else 0
+    )
     iterations = runner.total_steps / runner.iteration_steps
     pickled = "pickle" in settings.metrics.collectors
     network_key = "agent.network.hidden_units or preprocessing.size"
@@ -122,7 +128,7 @@ def estimate_needs(settings: Settings, spec: EnvSpec, resources: Resources) -> F
             "agent.batch_size": GPU_BATCH_COPIES * batch,
         },
         memory={
-            "buffer.capacity": held * transition,
+            "buffer.capacity": max(held * transition, stored),
             network_key: 7 * weights + LEARNER_BYTES + is_fused * NUMBA_BYTES,
             "agent.batch_size": batch,
             "runner.num_envs": runner.num_envs * (ENV_BYTES + observation * 12),

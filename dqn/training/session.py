@@ -68,6 +68,8 @@ def _train(
 ) -> dict[str, Any]:
     folder = locate(settings)
     exists = folder is not None and folder.path.is_dir()
+    if folder:
+        folder.refuse_others_files()
     if folder and exists and not settings.dry_run:
         if not settings.trust:
             folder.refuse_linked_folders()
@@ -128,15 +130,16 @@ def _prepare(
     """Build the runner and bring it to its last checkpoint, or to a first one at step 0."""
     settings, resources = plan.settings, plan.resources
     store = CheckpointStore(folder.checkpoints, settings.checkpoint.keep)
-    checkpoint, changes = None, {}
+    checkpoint, changes, ignored_edits = None, {}, False
     if folder.has_run:
         checkpoint = store.newest_usable()
         before = parse(Settings, checkpoint.state["settings"])
         changes = resume.allowed_changes(before, settings)
+        ignored_edits = not settings.resume and bool(resume.read_settings(folder, False).edits)
         if settings.runner.threads == "auto":
             resources = replace(resources, threads=checkpoint.state["machine"]["runner.threads"])
     folder.drop_scratch_files()
-    folder.write_config(settings)
+    folder.write_config(settings, ignored_edits)
 
     rows = {"Needs": plan.estimate.describe(folder.path)}
     logger.info(banner(settings, plan.spec, resources, rows, folder.path))

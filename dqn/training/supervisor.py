@@ -13,15 +13,17 @@ from dqn.errors import DamagedFileError
 from dqn.networks.cpu.onednn import uses_onednn
 from dqn.runs.checkpoint import Checkpoint, CheckpointStore
 from dqn.runs.fingerprints import changed_code, code_fingerprints
-from dqn.runs.folder import RunFolder, storable, timestamp
+from dqn.runs.folder import RunFolder, read_summary, storable, timestamp
 from dqn.runs.live_policy import LiveRequests
 from dqn.runs.policy import Policy
 from dqn.settings.identity import Changes, decides_learning, describe
+from dqn.support.set_aside import set_aside
 from dqn.support.signals import Signals
 from dqn.support.terminal import StatusLine
 from dqn.training.banner import status
 from dqn.training.build import Resources
 from dqn.training.loop import Runner
+from dqn.training.memory import MemoryWatch
 from dqn.training.summary import DISTRIBUTION, Summary, package_versions
 from dqn.types import State
 
@@ -43,12 +45,15 @@ class RunSupervisor:
     started: float  # on the monotonic clock
     needs_save: bool = False  # whether `restore` changed what the checkpoint holds
     _code: dict[str, str] = field(init=False)
+    _memory: MemoryWatch = field(init=False)
     _live: LiveRequests = field(init=False)
+    _earlier_summary: tuple[bytes, State] | None = None  # until it is first replaced
     _saved: float = field(default_factory=time.monotonic)
     _summarised: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         self._code = code_fingerprints(self.runner.settings)  # as it was imported, not as saved
+        self._memory = MemoryWatch(self.runner)
         self._live = LiveRequests(self.folder.path, self._save_policy)
 
     def out_of_time(self) -> bool:
@@ -59,13 +64,16 @@ class RunSupervisor:
         timer = now - self._saved >= 60 * self.runner.settings.checkpoint.period_minutes
         # Read once: a signal that arrives after the decision to save waits for the next poll.
         stopping = self.signals.stop is not None
-        if requests or stopping or timer:
+        shortage = self._memory.shortage(now)
+        if requests or stopping or timer or shortage:
             self.save()
         if requests:
             logger.info("Saved a checkpoint at step %d.", self.runner.progress.steps)
             self.signals.pass_on(requests)
         if stopping:
             self.signals.raise_if_stopped()
+        if shortage:
+            raise shortage
         if not evaluating:  # an answer given after the last save would outlast the run
             self._live.answer(now)
         if now - self._summarised >= SUMMARY_SECONDS:
@@ -99,10 +107,12 @@ class RunSupervisor:
 
     def restore(self, checkpoint: Checkpoint, changes: Changes) -> None:
         runner, state = self.runner, checkpoint.state
+        if (path := self.folder.summary).exists():
+            self._earlier_summary = (path.read_bytes(), read_summary(path))
         self.store.restore(checkpoint, runner.replay.journals())
         restarted = runner.load_state_dict(state, checkpoint.replay_lost)
         steps = self.summary.saved_step = runner.progress.steps
-        self.folder.drop_snapshots_after(steps)
+        self.folder.set_aside_snapshots_after(steps)
         requests = runner.callbacks.requests
         if requests.stop and (self.summary.had_finished or requests.stop[0] in changes):
             requests.stop, self.needs_save = None, True  # or a later resume would stop again
@@ -137,6 +147,8 @@ class RunSupervisor:
         self.summary.inexact = state["inexact"] + [f"step {steps}: {r}" for r in reasons]
         self.summary.restarted(changes)
         self._read_best()
+        if (latest := self._stored_policy(self.folder.latest_policy)) and latest.steps != steps:
+            set_aside(self.folder.latest_policy, self.folder.path, f"is from step {latest.steps}")
         self._save_policy(self.folder.latest_policy)
         self._live.clear()
         if not self.needs_save:
@@ -159,18 +171,29 @@ class RunSupervisor:
 
     def _read_best(self) -> None:
         """The file is the record, so a best policy from after the checkpoint is not lost."""
-        if self.folder.best_policy.exists():
-            try:
-                best = Policy.load(self.folder.best_policy)
-                self.summary.best = None if best.score is None else (best.score, best.steps)
-            except DamagedFileError as error:
-                logger.warning("%s The next evaluation replaces it.", error)
+        if best := self._stored_policy(self.folder.best_policy):
+            if best.score is None:
+                set_aside(self.folder.best_policy, self.folder.path, "is from no evaluation")
+            else:
+                self.summary.best = (best.score, best.steps)
+
+    def _stored_policy(self, path: Path) -> Policy | None:
+        try:
+            return Policy.load(path) if path.exists() else None
+        except DamagedFileError:
+            set_aside(path, self.folder.path, "is damaged")
+            return None
 
     def _save_policy(self, path: Path, score: float | None = None) -> None:
         self.runner.policy(score).save(path)
 
     def _write_summary(self) -> None:
         self.summary.write("running")
+        if self._earlier_summary is not None:
+            written, before = self._earlier_summary
+            if not before or before.keys() - self.summary.content.keys():
+                set_aside(self.folder.summary, self.folder.path, "was edited", written)
+            self._earlier_summary = None
         self._summarised = time.monotonic()
 
     def _machine(self) -> dict[str, object]:

@@ -72,6 +72,7 @@ def test_a_run_goes_on_as_it_was_trained_and_is_evaluated(release, name):
     assert [why for why in after["not_exact_because"] if " changed from " not in why] == []
     assert checkpoint_state(folder)["progress"]["fill_start"] == 0
     assert (config | {"runner.total_steps": RESUMED_STEP}).items() <= config_of(folder).items()
+    assert not (folder / "set-aside").exists()
     assert episodes(folder)[: len(rows)] == rows
     assert all(scalars(folder)[tag][: len(points)] == points for tag, points in curves.items())
 

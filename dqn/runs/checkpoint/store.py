@@ -16,6 +16,7 @@ from dqn.errors import DamagedFileError
 from dqn.runs.archive import peek_archive, read_archive, write_archive
 from dqn.settings.env import with_stored_layout
 from dqn.support.files import PARTIAL_SUFFIX
+from dqn.support.set_aside import set_aside
 from dqn.types import State
 
 logger = logging.getLogger(__name__)
@@ -152,12 +153,12 @@ class CheckpointStore:
         return None
 
     def discard_newest(self, unfit: Callable[[State], bool]) -> State:
-        """Remove unfit checkpoints, newest first, but never all. Return the newest state left."""
+        """Set unfit checkpoints aside, newest first, but never all. Return the newest one left."""
         checkpoints = self._readable()
         if (newest := next(checkpoints, None)) is None:
             raise DamagedFileError(f"{self._folder} holds no usable checkpoint.")
         while unfit(newest.state) and (before := next(checkpoints, None)):
-            self._state_path(newest.number).unlink()
+            self._set_aside(newest.number, "has weights that no update works on")
             newest = before
         return newest.state
 
@@ -173,7 +174,18 @@ class CheckpointStore:
         self.read_replay(checkpoint, journals)
         for number in self.numbers():
             if number > checkpoint.number:
-                self._state_path(number).unlink()
+                self._set_aside(number, "is newer than the checkpoint that the run goes on from")
+
+    def _set_aside(self, number: int, why: str) -> None:
+        set_aside(self._state_path(number), self._folder.parent, why)
+
+    def replay_bytes(self) -> int:
+        """What the stored replay takes on disk, which is about what it takes in memory."""
+        for number in self.numbers():
+            with suppress(DamagedFileError, FileNotFoundError):
+                pieces = peek_archive(self._state_path(number), "checkpoint", "pieces")
+                return sum(self._piece_path(Piece(*piece)).stat().st_size for piece in pieces)
+        return 0
 
     def drop_replay(self) -> None:
         for path in self._piece_files():
