@@ -3,17 +3,21 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dqn.errors import ConfigError, suggest
+from dqn.metrics.background_collector import BackgroundCollector
 from dqn.metrics.collector import BaseDir, Collector, RunInfo, names, warn_missing
 from dqn.metrics.console_collector import ConsoleCollector
 from dqn.metrics.dopamine_logs_collector import DopamineLogsCollector
-from dqn.metrics.optional_collector import OptionalCollector, optional
+from dqn.metrics.optional_collector import OptionalCollector
 from dqn.metrics.pickle_collector import PickleCollector
 from dqn.metrics.statistics_instance import StatisticsInstance
 from dqn.metrics.tensorboard_collector import TensorboardCollector
 from dqn.metrics.trackers import MlflowCollector, WandbCollector
+from dqn.support.watchdog import waiting_for
 from dqn.types import State
 
 CollectorConstructor = Callable[[BaseDir], Collector]
@@ -22,9 +26,9 @@ AVAILABLE_COLLECTORS: dict[str, CollectorConstructor] = {
     "console": ConsoleCollector,
     "pickle": PickleCollector,
     "tensorboard": TensorboardCollector,
-    "dopamine_logs": optional("dopamine_logs", DopamineLogsCollector),
-    "mlflow": optional("mlflow", MlflowCollector),
-    "wandb": optional("wandb", WandbCollector),
+    "dopamine_logs": partial(OptionalCollector, "dopamine_logs", DopamineLogsCollector),
+    "mlflow": partial(BackgroundCollector, "mlflow", MlflowCollector),
+    "wandb": partial(BackgroundCollector, "wandb", WandbCollector),
 }
 
 # These name each missing file themselves. For the others, the dispatcher names a missing folder.
@@ -67,9 +71,9 @@ class CollectorDispatcher:
         self._unflushed: set[str] = set()
 
     def start(self, run: RunInfo) -> None:
-        for collector in self._collectors.values():
+        for name, collector in self._collectors.items():
             if isinstance(collector, Collector):  # Dopamine's collectors have no such hook
-                collector.start(run)
+                self._call(name, collector.start, run)
 
     def write(
         self,
@@ -81,32 +85,32 @@ class CollectorDispatcher:
         check_names(allowed, self._known, "collector_allowlist")
         for name, collector in self._collectors.items():
             if not allowed or name in allowed or collector.get_name() in allowed:
-                collector.write(statistics)
+                self._call(name, collector.write, statistics)
                 self._unflushed.add(name)
 
     def flush(self) -> None:
-        for collector in self._collectors.values():
-            collector.flush()
+        for name, collector in self._collectors.items():
+            self._call(name, collector.flush)
         self._unflushed.clear()
 
     def cut_short(self, status: str) -> None:
-        for collector in self._collectors.values():
+        for name, collector in self._collectors.items():
             if isinstance(collector, Collector):
-                collector.cut_short(status)
+                self._call(name, collector.cut_short, status)
 
     def close(self) -> None:
         """Flush what is unflushed and close every collector, even if one of them fails."""
         with ExitStack() as stack:
             for name, collector in self._collectors.items():
-                stack.callback(collector.close)
+                stack.callback(self._call, name, collector.close)
                 if name in self._unflushed:
-                    stack.callback(collector.flush)
+                    stack.callback(self._call, name, collector.flush)
             self._unflushed.clear()
 
     def state_dict(self) -> State:
         """A collector that is switched off keeps its state, in case it is switched on again."""
         return self._loaded_state | {
-            name: collector.state_dict()
+            name: self._call(name, collector.state_dict)
             for name, collector in self._collectors.items()
             if hasattr(collector, "state_dict")  # Dopamine's collectors have no state
         }
@@ -123,6 +127,13 @@ class CollectorDispatcher:
                 except FileNotFoundError as error:  # a user's collector may count on its files
                     path = Path(error.filename or f"A file of the {name} collector")
                     warn_missing([path], f"The {name} collector could not restore its state.")
+
+    def _call(self, name: str, method: Callable[..., Any], *arguments: Any) -> Any:
+        """A user's collector may talk to a service too, and must not outlast a stop signal."""
+        if type(self._collectors[name]).__module__.startswith("dqn."):
+            return method(*arguments)
+        with waiting_for(f"The collector {name}"):
+            return method(*arguments)
 
 
 def _collector_folders(base_dir: str | None) -> set[Path]:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from dqn.errors import explain
 from dqn.metrics.collector import BaseDir, Collector, RunInfo
@@ -52,15 +51,18 @@ class OptionalCollector(Collector):
         self._call(lambda inner: inner.load_state_dict(state))
 
     def _call(self, action: Callable[[Collector], None]) -> None:
-        if self._inner:
+        if inner := self._inner:
             with self._warning_on_failure():
-                action(self._inner)
+                action(inner)
 
     @contextmanager
     def _warning_on_failure(self) -> Iterator[None]:
+        before = self._inner
         try:
             yield
         except Exception as error:
+            if self._inner is not before:  # it was switched off meanwhile, with a warning
+                return
             logger.warning(
                 "The %s collector failed, and is off until the next resume. Training goes on. %s",
                 self._name,
@@ -70,7 +72,3 @@ class OptionalCollector(Collector):
             if broken:
                 with suppress(Exception):
                     broken.close()
-
-
-def optional(name: str, make: Callable[[BaseDir], Collector]) -> Callable[[BaseDir], Collector]:
-    return partial(OptionalCollector, name, make)

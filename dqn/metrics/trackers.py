@@ -1,8 +1,11 @@
 """Sends statistics to Weights & Biases and MLflow. A resume continues the same run there."""
 
+import atexit
 import json
 import os
 import re
+import sys
+import threading
 import time
 import uuid
 from abc import abstractmethod
@@ -12,6 +15,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock
 
 from dqn.metrics.collector import BaseDir, Collector, RunInfo, warn_missing
@@ -20,6 +24,7 @@ from dqn.support.files import write_json
 from dqn.types import State
 
 SEND_SECONDS = 10.0
+EXIT_SECONDS = 2.0
 PROJECT = "dqn-atari"
 RECORD_VERSION = 1
 MLFLOW_LOCK = ".mlflow.lock"  # in the working folder, as MLflow's default store is
@@ -45,7 +50,7 @@ class Tracker(Collector):
         self._sent: dict[str, list[float]] = record.get("sent", {})
         self._waiting: list[StatisticsInstance] = []
         self._sent_at = time.monotonic()
-        self._connected = False
+        self._connected = self._abandoned = False
 
     @abstractmethod
     def _connect(self, run: RunInfo, known_id: str | None) -> str:
@@ -79,10 +84,6 @@ class Tracker(Collector):
             self._sent |= {one.name: [one.step, float(one.value)] for one in waiting}
             self._write_record()
 
-    def state_dict(self) -> State:
-        self.flush()  # a resume from this checkpoint will not repeat these
-        return {"started": self._id is not None}
-
     def load_state_dict(self, state: State) -> None:
         if state.get("started") and not self._record.exists():
             warn_missing([self._record], f"The rest goes into a new {self.get_name()} run.")
@@ -98,7 +99,13 @@ class Tracker(Collector):
                 self._connected = False
                 self._disconnect()
 
+    def abandon(self) -> None:
+        """Called from another thread, while this one waits for the service."""
+        self._abandoned = True
+
     def _write_record(self) -> None:
+        if self._abandoned:  # another process may have the run folder by now
+            return
         record = {"format_version": RECORD_VERSION, "id": self._id, "sent": self._sent}
         record["file"] = str(self._record.absolute())
         self._folder()  # this makes the folder again if it was deleted
@@ -110,6 +117,29 @@ class WandbCollector(Tracker):
 
     def get_name(self) -> str:
         return "wandb"
+
+    def abandon(self) -> None:
+        """W&B's own exit hook would wait for the upload for ever. A teardown takes it away."""
+        super().abandon()
+        exiting = threading.Event()
+
+        def tear_down() -> None:
+            exiting.wait()
+            if wandb := sys.modules.get("wandb"):
+                with suppress(Exception):
+                    wandb.teardown()
+
+        def end_service() -> None:
+            exiting.set()
+            thread.join(EXIT_SECONDS)
+            for child in psutil.Process().children():
+                with suppress(psutil.Error):
+                    if child.name() == "wandb-core":  # it would keep the command's pipes open
+                        child.kill()
+
+        # Python may start no thread once it is exiting.
+        (thread := threading.Thread(target=tear_down, daemon=True)).start()
+        atexit.register(end_service)
 
     def _connect(self, run: RunInfo, known_id: str | None) -> str:
         import wandb
@@ -154,7 +184,7 @@ class MlflowCollector(Tracker):
 
     def _connect(self, run: RunInfo, known_id: str | None) -> str:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        # By default a server that is down would hold up training for minutes.
+        # By default a server that is down would be tried for minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
         from mlflow import MlflowClient
         from mlflow.entities import Param

@@ -1,4 +1,4 @@
-"""Ends a process that was told to stop while it waits for an env that never answers."""
+"""Ends a process that was told to stop while it waits for user code that never answers."""
 
 import os
 import select
@@ -20,11 +20,17 @@ class Wait(NamedTuple):
 
 
 _waits: list[Wait] = []
+_stops: list[Callable[[], int | None]] = []
+
+
+def is_stopping() -> bool:
+    """Whether a stop signal has come."""
+    return any(stop() for stop in _stops)
 
 
 @contextmanager
 def waiting_for(what: str) -> Iterator[None]:
-    """Marks a call into an env. Only such calls count as hangs, never a slow update or save."""
+    """Marks a call into the user's code. A slow update or save never counts as a hang."""
     _waits.append(Wait(what, time.monotonic()))
     try:
         yield
@@ -51,6 +57,8 @@ class Watchdog:
         thread = threading.Thread(target=self._watch, args=(reader, in_main), daemon=True)
         thread.start()
         with ExitStack() as cleanup:
+            _stops.append(self._stop)
+            cleanup.callback(_stops.remove, self._stop)
             cleanup.callback(os.close, reader)
             cleanup.callback(os.close, writer)
             cleanup.callback(thread.join)

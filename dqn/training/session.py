@@ -182,11 +182,11 @@ def _run(supervisor: RunSupervisor, plan: Plan) -> None:
         runner.end_callbacks("finished")
         summary.write("finished", stopped_by)
     except Interrupted as interruption:
-        _record_stop(supervisor, str(interruption), saved=not isinstance(interruption, Stuck))
+        _record_stop(supervisor, str(interruption))
         raise
     except (Exception, SystemExit) as error:
         if supervisor.signals.launcher_exited:
-            _record_stop(supervisor, "launcher", saved=True)
+            _record_stop(supervisor, "launcher")
         else:
             _record_failure(supervisor, error)
         raise
@@ -203,14 +203,15 @@ def _save_without_gpu_memory(supervisor: RunSupervisor) -> None:
             supervisor.save()
 
 
-def _record_stop(supervisor: RunSupervisor, cause: str, saved: bool) -> None:
+def _record_stop(supervisor: RunSupervisor, cause: str) -> None:
     runner, summary = supervisor.runner, supervisor.summary
     summary.write("interrupted", cause)
-    _end_callbacks(runner, "interrupted")
-    runner.reporter.cut_short("interrupted")
+    saved = summary.saved_step == runner.progress.steps
     state = "Saved at step %d." if saved else "Not saved. The last checkpoint is from step %d."
     go_on = resume_command(supervisor.folder, runner.settings)
     logger.info(f"{state} To go on:\n  %s", summary.saved_step, go_on)
+    runner.reporter.cut_short("interrupted")
+    _end_callbacks(runner, "interrupted")
 
 
 def _end_callbacks(runner: Runner, status: str) -> None:

@@ -118,13 +118,15 @@ class Tally(Collector):
 def test_a_users_collector_and_a_tracker_go_on_without_their_folders(caplog, monkeypatch):
     monkeypatch.setattr(MlflowCollector, "_connect", lambda _, run, known: known or run.name)
     monkeypatch.setattr(MlflowCollector, "_send", lambda *_: None)
+    monkeypatch.setattr(MlflowCollector, "_disconnect", lambda _: None)
 
     def started(name, state=None):
         dispatcher = CollectorDispatcher("run", ["tally", "mlflow"], {"tally": Tally})
         if state:
             dispatcher.load_state_dict(state)
         dispatcher.start(RunInfo(name, None, {}))
-        return write(dispatcher, 0)
+        with contextlib.closing(dispatcher):
+            return write(dispatcher, 0)
 
     state = started("first", started("first"))
     assert not caplog.messages

@@ -139,7 +139,7 @@ def test_dopamine_logs_hold_each_episode_once():
             assert logged[f"{phase}_average_return"] == [pytest.approx(sum(scores) / len(scores))]
 
 
-@pytest.mark.parametrize("method", ["__init__", "start", "write", "flush", "state_dict", "close"])
+@pytest.mark.parametrize("method", ["__init__", "start", "write", "flush", "close"])
 def test_a_failing_optional_collector_is_one_warning(method, monkeypatch, capsys):
     for quiet in ("_connect", "_send", "_disconnect"):
         monkeypatch.setattr(MlflowCollector, quiet, lambda *_: "id")

@@ -4,7 +4,7 @@ import inspect
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from dqn.support.devices import CPU, seeded
 from dqn.support.named_metrics import collecting, means_by_name
 from dqn.support.part_state import load_part, save_part
 from dqn.support.plugins import blaming, make_part
+from dqn.support.watchdog import waiting_for
 from dqn.training.callbacks.base import Callback, LiveRun, Requests
 from dqn.training.callbacks.diagnostics import Diagnostics
 from dqn.training.callbacks.plasticity import RecycleDormant, ShrinkAndPerturb
@@ -69,6 +70,12 @@ def _defines(callback: object, hook: str) -> bool:
     return bool(method) and getattr(method, "__func__", None) is not getattr(Callback, hook)
 
 
+def _watched(key: str) -> AbstractContextManager[None]:
+    """A stop signal ends a user's callback that hangs. A built-in one is only ever slow."""
+    name = key.removeprefix("callbacks.")
+    return nullcontext() if name == key else waiting_for(f"The callback {name}")
+
+
 class Callbacks:
     """No hook is called before `start`, so an inspection or a measurement calls none."""
 
@@ -105,6 +112,7 @@ class Callbacks:
             parts = (self._settings, agent, self._replay, self._folder, steps, self._resumed)
             with ExitStack() as context:
                 context.enter_context(blaming(key, f"{type(callback).__name__}.{hook}"))
+                context.enter_context(_watched(key))
                 context.enter_context(torch.no_grad())
                 if not update:  # the frequent statistics may have been written for the last time
                     context.enter_context(collecting(self.requests.logged))
@@ -133,7 +141,10 @@ class Callbacks:
         return {name: float(mean) for name, mean in means.items()}
 
     def state_dict(self) -> State:
-        parts = {self._state_name(k): save_part(k, part) for k, part in self._callbacks.items()}
+        parts = {}
+        for key, callback in self._callbacks.items():
+            with _watched(key):
+                parts[self._state_name(key)] = save_part(key, callback)
         return {"parts": parts, "stop": self.requests.stop}
 
     def load_state_dict(self, state: State) -> None:
