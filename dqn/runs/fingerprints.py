@@ -27,20 +27,29 @@ LIBRARIES = ("dqn", "gymnasium", "torch")  # their versions are recorded instead
 VARIABLE = "$"
 IMPORT_FAILURES = (Exception, SystemExit)  # which building the part reports
 
+# Each module's source when it was first seen, with its spec, which a reload replaces.
+_imported_sources: dict[str, tuple[ModuleSpec, str]] = {}
 
-def code_fingerprints(settings: Settings) -> dict[str, str]:
+
+def code_fingerprints(settings: Settings, as_imported: bool = False) -> dict[str, str]:
     """By module: those of the env and the agent's parts, and the user's that these import.
 
     Each environment variable in their arguments has one too. This imports the code that the
-    settings name, so they must be trusted.
+    settings name, so they must be trusted. With `as_imported`, a file that was edited but not
+    reloaded counts as it was, since that is the code which runs.
     """
     sources: dict[str, str] = {}
     for path, module in _parts(settings):
-        if module == "__main__":  # the rest of a script or notebook is not the part's code
-            with suppress(OSError, TypeError, ConfigError):
-                sources[path] = inspect.getsource(_definition(path))
+        if module in ("__main__", None):  # the rest of a script or notebook is not the part's code
+            with suppress(*IMPORT_FAILURES):
+                sources[path] = _source_in_script(path)
         elif module.partition(".")[0] not in LIBRARIES:
             _gather(module, sources)
+    for name, source in sources.items():
+        if spec := getattr(sys.modules.get(name), "__spec__", None):
+            if name not in _imported_sources or _imported_sources[name][0] is not spec:
+                _imported_sources[name] = (spec, source)
+            sources[name] = _imported_sources[name][1] if as_imported else source
     found = {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in sources.items()}
     names = [name for name in variables_in(learning_settings(settings)) if name in os.environ]
     return found | {VARIABLE + name: _mark(name, os.environ[name]) for name in names}
@@ -87,6 +96,15 @@ def _parts(settings: Settings) -> Iterator[tuple[str, str]]:
             yield path, _definition(path).__module__
         if not path.startswith(OBJECT_PREFIX):
             yield path, path.rpartition(":" if ":" in path else ".")[0]
+
+
+def _source_in_script(path: str) -> str:
+    try:
+        return inspect.getsource(_definition(path))
+    except (OSError, TypeError):  # as for a notebook's class
+        if path.startswith(OBJECT_PREFIX):
+            raise  # its digest is among the settings
+        return Digests().of(_definition(path))
 
 
 def _definition(path: str) -> Any:

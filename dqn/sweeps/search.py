@@ -20,6 +20,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from dqn.errors import ConfigError, DqnError
+from dqn.runs.fingerprints import code_fingerprints
 from dqn.settings import Settings
 from dqn.settings.identity import learning_settings
 from dqn.support.terminal import say
@@ -123,7 +124,8 @@ def _definition(
         "runner.total_steps": job.runner.total_steps,
         "hydra.sweeper.direction": sweeper["direction"],
     }
-    return learning_settings(job) | scoring | dict(space)
+    code = {f"the checksum of {name}": mark for name, mark in code_fingerprints(job).items()}
+    return learning_settings(job) | scoring | dict(space) | code
 
 
 def _open(

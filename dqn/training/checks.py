@@ -1,20 +1,23 @@
 """The checks before a run. Training, sweeps, `dqn inspect` and the API all come through here."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 from dqn.envs import describe_env
 from dqn.envs.trial import try_env
-from dqn.errors import ConfigError
+from dqn.errors import ConfigError, DqnError
 from dqn.metrics import AVAILABLE_COLLECTORS
 from dqn.metrics.collector_dispatcher import check_names
 from dqn.runs import resume
+from dqn.runs.archive import stored_checksum
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.fingerprints import changed_code, code_fingerprints
 from dqn.runs.folder import RunFolder, read_summary
 from dqn.runs.location import OUTPUTS, locate, unfinished_from_other_release
+from dqn.runs.policy import find_policy
 from dqn.runs.trust import allow_local_imports, custom_collectors, resume_command
 from dqn.settings import Settings
 from dqn.settings.identity import describe
@@ -136,7 +139,7 @@ def check_folder(folder: RunFolder | None, settings: Settings) -> Standing:
     stored, summary = resume.read_settings(folder), read_summary(folder.summary)
     resume.check_same_run(folder, stored.trained, settings)
     if not settings.resume:
-        _refuse_other_code(folder, settings)
+        _refuse_other_experiment(folder, settings, summary)
     changes, warnings = resume.allowed_changes(stored.trained, settings), []
     if resume.is_past_budget(summary, stored.configured, settings):
         why = f"This run was extended, and is already at step {summary['saved_step']}."
@@ -156,7 +159,9 @@ def check_folder(folder: RunFolder | None, settings: Settings) -> Standing:
     return Standing(0, summary, warnings, f"{why} To train on:\n  {go_on}")
 
 
-def _refuse_other_code(folder: RunFolder, settings: Settings) -> None:
+def _refuse_other_experiment(
+    folder: RunFolder, settings: Settings, summary: dict[str, Any]
+) -> None:
     """Equal settings are not yet the same experiment. Only `resume=` goes on regardless."""
     choose = (
         "For a new experiment, choose another name or run_dir. To go on with that run:\n  "
@@ -169,11 +174,24 @@ def _refuse_other_code(folder: RunFolder, settings: Settings) -> None:
             f"{', '.join(unsure)}, which holds weights, a random generator or an open resource. "
             f"{choose}"
         )
-    recorded = CheckpointStore(folder.checkpoints).fingerprints()
-    if recorded and (edited := changed_code(recorded, code_fingerprints(settings))):
+    store = CheckpointStore(folder.checkpoints)
+    recorded = store.fingerprints()
+    edited = changed_code(recorded, code_fingerprints(settings)) if recorded else []
+    # An unfinished run goes on from its own weights, whatever has become of its source.
+    if summary.get("status") == "finished" and (source := warm_start_checksum(settings)):
+        began_from = store.peek().get("warm_start") or source
+        edited += ["the policy of warm_start="] * (began_from != source)
+    if edited:
         raise ConfigError(
             f"{folder.path} holds a run from before {' and '.join(edited)} changed. {choose}"
         )
+
+
+def warm_start_checksum(settings: Settings) -> str | None:
+    with suppress(DqnError, OSError):
+        if settings.warm_start:
+            return stored_checksum(find_policy(settings.warm_start, "warm_start"), "policy")
+    return None
 
 
 def _check_collectors(settings: Settings) -> None:

@@ -29,7 +29,14 @@ from dqn.support.terminal import StatusLine, duration, messages_to
 from dqn.support.watchdog import STUCK_SECONDS
 from dqn.training.banner import banner, gpu_row, speed_row
 from dqn.training.build import build_runner
-from dqn.training.checks import Plan, canonical, check_folder, log_cautions, make_plan
+from dqn.training.checks import (
+    Plan,
+    canonical,
+    check_folder,
+    log_cautions,
+    make_plan,
+    warm_start_checksum,
+)
 from dqn.training.closing import evaluate_closing
 from dqn.training.estimate import measure_speed
 from dqn.training.gpu_plan import explaining_gpu_memory
@@ -153,6 +160,7 @@ def _prepare(
     else:
         if plan.warm_start:
             plan.warm_start.apply(runner.agent, settings, plan.spec)
+            supervisor.warm_start = warm_start_checksum(settings)
         runner.start()
     runner.reporter.start(_describe(settings, folder))
     runner.start_callbacks(resumed=checkpoint is not None)

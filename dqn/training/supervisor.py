@@ -44,6 +44,7 @@ class RunSupervisor:
     status_line: StatusLine
     started: float  # on the monotonic clock
     needs_save: bool = False  # whether `restore` changed what the checkpoint holds
+    warm_start: str | None = None  # the checksum of the policy that the run began from
     _code: dict[str, str] = field(init=False)
     _memory: MemoryWatch = field(init=False)
     _live: LiveRequests = field(init=False)
@@ -52,7 +53,7 @@ class RunSupervisor:
     _summarised: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self._code = code_fingerprints(self.runner.settings)  # as it was imported, not as saved
+        self._code = code_fingerprints(self.runner.settings, as_imported=True)
         self._memory = MemoryWatch(self.runner)
         self._live = LiveRequests(self.folder.path, self._save_policy)
 
@@ -87,6 +88,7 @@ class RunSupervisor:
             "settings": storable(runner.settings),
             "machine": self._machine(),
             "code": self._code,
+            "warm_start": self.warm_start,
             "inexact": self.summary.inexact,
         }
         self.store.save(state, runner.replay.journals())
@@ -109,6 +111,7 @@ class RunSupervisor:
         runner, state = self.runner, checkpoint.state
         if (path := self.folder.summary).exists():
             self._earlier_summary = (path.read_bytes(), read_summary(path))
+        self.warm_start = state.get("warm_start")
         self.store.restore(checkpoint, runner.replay.journals())
         restarted = runner.load_state_dict(state, checkpoint.replay_lost)
         steps = self.summary.saved_step = runner.progress.steps

@@ -1,6 +1,7 @@
 """Different experiments are never taken for one, and no preset's env reaches another."""
 
 import csv
+import importlib
 import json
 import sys
 import threading
@@ -197,6 +198,42 @@ def test_an_edit_behind_a_notebooks_lambda_is_noticed():
     Path("my_env.py").write_text(SOURCE.replace("my_prices.PRIZE", "2"))
     with pytest.raises(ConfigError, match="from before the code of my_env changed"):
         api.train(*BRIEF, env=cell["make"])
+
+
+@pytest.mark.usefixtures("my_env")
+def test_a_run_on_a_module_that_was_not_reloaded_is_not_taken_for_one_on_the_edited_code():
+    command = ["env=gym", "env.id=my_env:Paying-v0", *BRIEF]
+    api.train(*command)
+    Path("my_prices.py").write_text("PRIZE = 100")
+    assert api.train(*command, "name=b").summary["eval_score"] == 7
+    importlib.reload(sys.modules["my_prices"])
+    with pytest.raises(ConfigError, match="from before the code of my_prices changed"):
+        api.train(*command, "name=b")
+
+
+def test_an_edit_to_an_env_that_a_notebook_registers_is_noticed(monkeypatch):
+    def define(pay):
+        cell = {"__name__": "__main__", "Flat": Flat}
+        exec(f"class Mine(Flat):\n def reward(self, _): return {pay}", cell)
+        monkeypatch.setattr(sys.modules["__main__"], "Mine", cell["Mine"], raising=False)
+
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", "__main__:Mine")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    define(1)
+    command = ["env=gym", "env.id=Mine-v0", *BRIEF]
+    assert api.train(*command).folder == api.train(*command).folder
+    define(2)
+    with pytest.raises(ConfigError, match="from before the code of __main__:Mine changed"):
+        api.train(*command)
+
+
+def test_a_finished_run_is_not_taken_for_one_from_its_sources_later_weights():
+    api.train(*BRIEF, "run_dir=source", env=Flat)
+    command = [*BRIEF, "warm_start=source"]
+    assert api.train(*command, env=Flat).folder == api.train(*command, env=Flat).folder
+    api.train("resume=source", "runner.total_steps=80", env=Flat)
+    with pytest.raises(ConfigError, match="from before the policy of warm_start= changed"):
+        api.train(*command, env=Flat)
 
 
 def test_a_command_names_the_run_that_another_release_left_unfinished(capsys):

@@ -244,8 +244,8 @@ def test_pickles_and_resolvers_in_a_strangers_run_are_never_run(monkeypatch):
     with pytest.raises(DamagedFileError):
         go_on()
     config.write_text(text + "run_dir: sprung\n")
-    assert load_settings(["resume=run"]).name == "${oc.env:HOME}"
-    assert go_on()["exact"]
+    assert load_settings(["resume=run", "trust=true"]).name == "${oc.env:HOME}"
+    assert run("resume=run", "runner.total_steps=600", "trust=true")["exact"]
     assert not Path("sprung").exists()
 
 

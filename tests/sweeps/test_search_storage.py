@@ -122,3 +122,12 @@ def test_a_storage_that_cannot_work_is_refused_before_any_trial(argument, messag
     Path("notes.txt").write_text("These are not trials. " * 10)
     assert message in dqn("train", *BRIEF, argument)
     assert not folders()
+
+
+def test_a_search_does_not_mix_trials_from_before_and_after_an_edit(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("my_cost.py").write_text("term = lambda step: -0.1 * step.actions")
+    search = ["train", *BRIEF, "+agent.rewards.custom.a.function=my_cost.term"]
+    assert dqn(*search, "hydra.sweeper.n_trials=1") == 0
+    Path("my_cost.py").write_text("term = lambda step: -10 * step.actions")
+    assert "would change the checksum of my_cost" in dqn(*search, "hydra.sweeper.n_trials=2")

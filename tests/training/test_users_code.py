@@ -79,5 +79,6 @@ def test_a_resume_says_whose_code_changed(edited, monkeypatch):
     stop_at(20, *toy("Toy"), "env.id=my_env:Toy-v0", term, "run_dir=run")
     if edited:
         Path(f"{edited}.py").write_text(f"{sources[edited]}\nMORE = 1")
+        del sys.modules[edited]  # as in a new process
     result = run("resume=run", "trust=true", "runner.total_steps=30")
     assert result["not_exact_because"] == [f"step 20: the code of {edited} changed"] * bool(edited)

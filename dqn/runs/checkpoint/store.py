@@ -106,13 +106,17 @@ class CheckpointStore:
         settings: State = peek_archive(self._state_path(number), "checkpoint", "state", "settings")
         return with_stored_layout(settings)
 
-    def fingerprints(self) -> dict[str, str]:
-        """Those of the code that the newest readable checkpoint learned with, if it has learned."""
+    def peek(self) -> State:
+        """The plain data of the newest readable checkpoint, unverified, or nothing."""
         for number in self.numbers():
             with suppress(DamagedFileError):
-                state = peek_archive(self._state_path(number), "checkpoint", "state")
-                return dict(state.get("code", {}) if state["progress"]["steps"] else {})
+                return dict(peek_archive(self._state_path(number), "checkpoint", "state"))
         return {}
+
+    def fingerprints(self) -> dict[str, str]:
+        """Those of the code that the run has learned with, if it has taken a step."""
+        state = self.peek()
+        return dict(state.get("code", {})) if state.get("progress", {}).get("steps") else {}
 
     def newest_usable(self, with_replay: bool = True) -> Checkpoint:
         """The newest readable checkpoint, or the one before it if only that has a whole replay.
