@@ -23,7 +23,7 @@ class MemoryWatch:
         self._checked = 0.0
         self._peak: tuple[int, int] | None = None  # of the process, and of the replay alone
         self._sample: tuple[int, int] | None = None  # the replay's bytes and transitions
-        self._warned = False
+        self._samples_too_large = 0
 
     def shortage(self, now: float) -> DqnError | None:
         """The error to stop with after a save. Only a run that grows is ever stopped."""
@@ -51,13 +51,14 @@ class MemoryWatch:
         assert self._sample
         runner, replay = self._runner, self._runner.replay
         grown, added = replay.nbytes - self._sample[0], replay.size - self._sample[1]
-        if self._warned or grown < SAMPLE_BYTES or added <= 0:
+        if grown < SAMPLE_BYTES or added <= 0:
             return
         self._sample = (replay.nbytes, replay.size)
         steps_left = runner.settings.runner.total_steps - runner.progress.steps
         needed = grown / added * min(replay.capacity - replay.size, steps_left)
-        if needed > free:
-            self._warned = True
+        self._samples_too_large += needed > free
+        # The first may still have some of the quiet frames, and would advise too large a capacity.
+        if needed > free and self._samples_too_large == 2:
             logger.warning(
                 "A step now takes %s in the replay, which at that rate needs %s more, and %s is "
                 "free. The run will save and stop before memory runs out. A buffer.capacity of "
