@@ -130,7 +130,7 @@ def test_a_kind_trains_resumes_evaluates_inspects_and_exports(kind):
     if policy.spec.is_masked:
         arrays[-1] = np.array([[False, False, True]] * 3)
     inputs = {one.name: a.copy() for one, a in zip(session.get_inputs(), arrays, strict=True)}
-    q_values, actions = session.run(None, inputs)
+    q_values, actions = session.run(["q_values", "action_index"], inputs)
     assert actions.tolist() == (
         [2] * 3 if policy.spec.is_masked else policy.act(observations).tolist()
     )
