@@ -130,9 +130,9 @@ def test_a_kind_trains_resumes_evaluates_inspects_and_exports(kind):
     if policy.spec.is_masked:
         arrays[-1] = np.array([[False, False, True]] * 3)
     inputs = {one.name: a.copy() for one, a in zip(session.get_inputs(), arrays, strict=True)}
-    q_values, actions = session.run(["q_values", "action_index"], inputs)
+    q_values, actions = session.run(["q_values", "action"], inputs)
     assert actions.tolist() == (
-        [2] * 3 if policy.spec.is_masked else policy.act(observations).tolist()
+        [policy.env_action(2)] * 3 if policy.spec.is_masked else policy.act(observations).tolist()
     )
     np.testing.assert_allclose(q_values[:, -1], policy.q_values(observations)[:, -1], atol=1e-4)
 
