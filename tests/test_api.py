@@ -74,6 +74,7 @@ def test_an_agent_takes_a_warm_start():
     run = api.train(*CARTPOLE, "runner.total_steps=200")
     agent = api.make_agent(api.configure(*CARTPOLE, f"warm_start={run.folder}"))
     observations = np.ones((1, 4), np.float32)
+    agent.online.fused = None  # as in a loaded policy, so that the rounding is the same
     assert np.array_equal(
         agent.online.q_values(observations), api.load_policy(run).q_values(observations)
     )
@@ -202,7 +203,8 @@ def test_pqn_refuses_a_batch_whose_returns_it_cannot_know():
 
     taken = agent.online.q_values(batch.states)[np.arange(8), batch.actions]
     result = agent.update(replace(edited, discounts=0 * batch.discounts))
-    np.testing.assert_allclose(result.td_errors, edited.rewards - taken, atol=1e-6)
+    errors = result.td_errors * agent.online.value_scale.scale
+    np.testing.assert_allclose(errors, edited.rewards - taken, atol=1e-6)
 
 
 def test_an_interrupt_saves_and_is_a_keyboard_interrupt():

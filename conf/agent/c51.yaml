@@ -7,7 +7,7 @@ defaults:
 agent:
   network:
     head: c51
-    c51: {atoms: 51, low: -10, high: 10}
+    c51: {atoms: 51}
   optimizer:
     learning_rate: 2.5e-4
     eps: 3.125e-4

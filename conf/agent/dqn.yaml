@@ -10,6 +10,11 @@ agent:
     noisy: false
     normalize_input: false
     still_gain: 1.0
+    # Clipping gives rewards a unit. Without it, the scale and any support follow the returns.
+    scale_values: ${dqn.if:${preprocessing.clip_rewards},false,true}
+    c51:
+      low: ${dqn.if:${agent.network.scale_values},null,-10}
+      high: ${dqn.if:${agent.network.scale_values},null,10}
   target:
     rule: max
     period_steps: 8_000

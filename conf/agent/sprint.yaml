@@ -8,6 +8,8 @@ agent:
   network:
     head: hl_gauss
     noisy: false
+    normalize_input: adaptive
+    scale_values: true # on clipped rewards too, as some games outgrow the papers' support
   optimizer:
     learning_rate: 5e-4
   # Long returns spread the first rewards quickly, and short ones are less biased later on.

@@ -6,10 +6,3 @@ defaults:
 
 env:
   id: Acrobot-v1
-
-agent:
-  network:
-    c51: {low: -100, high: 0}
-
-runner:
-  total_steps: 100_000

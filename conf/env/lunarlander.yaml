@@ -8,12 +8,9 @@ env:
   id: LunarLander-v3
 
 agent:
-  network:
-    c51: {low: -200, high: 200}
   optimizer:
-    decay_steps: 200_000
-  gamma: 0.995 # the reward for landing is hundreds of steps away
+    decay_steps: 300_000
 
 runner:
-  total_steps: 400_000
-  iteration_steps: 10_000
+  total_steps: 300_000
+  iteration_steps: 50_000

@@ -8,12 +8,5 @@ env:
   id: MiniGrid-DoorKey-5x5-v0
   parts: {mission: skip} # it is text
 
-agent:
-  network:
-    grid_channels: [16]
-    c51: {low: 0, high: 1}
-  target:
-    period_steps: 250
-  gamma: 0.9
-  batch_size: 64
-  steps_per_update: 8
+runner:
+  warmup_steps: 10_000 # random play needs that long to reach the goal a few times

@@ -8,5 +8,10 @@ env:
   id: MountainCar-v0
 
 agent:
-  network:
-    c51: {low: -100, high: 0}
+  epsilon:
+    decay_steps: 50_000
+  optimizer:
+    decay_steps: 200_000
+
+runner:
+  total_steps: 200_000

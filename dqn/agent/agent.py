@@ -1,7 +1,6 @@
 """The agent holds the online, target and averaged networks, and the optimiser."""
 
 import copy
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn.agent.averaging import Follower
+from dqn.agent.calibration import calibrate_inputs, calibrate_values
 from dqn.agent.compiled import CompiledUpdate
 from dqn.agent.exploration import (
     ActingInputs,
@@ -38,8 +38,6 @@ from dqn.support.named_metrics import Logged, collecting, means_by_name
 from dqn.support.part_state import load_part, save_part
 from dqn.types import Array, Batch, Horizon, State
 
-NORMALIZER_SAMPLES = 1_000
-
 
 class Rates(NamedTuple):
     """What the schedules and counters give one update. A graph gets the numbers as tensors."""
@@ -48,12 +46,6 @@ class Rates(NamedTuple):
     term_weights: Sequence[float | Tensor]
     average_rate: float | Tensor  # how far the averaged policy moves
     target_moves: int
-
-
-def normalizer_samples(replay: ReplayBuffer) -> Array:
-    """Returns evenly spaced observations from the replay, to fit the input normaliser to."""
-    slots = np.arange(0, replay.size, math.ceil(replay.size / NORMALIZER_SAMPLES))
-    return replay.gather(slots).states
 
 
 def _term_parameters(terms: Mapping[str, nn.Module]) -> dict[str, Tensor]:
@@ -92,7 +84,8 @@ class Agent:
         """The network that is evaluated and stored: the actor, or a running average of it."""
         with seeded(CPU, derive_seed(seed, Stream.PARTS)):
             self._terms = TermSet(settings.loss_terms, self.online, self.device)
-            self.rule = build_rule(settings.target)
+            units = self.online.value_scale
+            self.rule = build_rule(settings.target, units.scale if units.is_on else 1.0)
             self.exploration = build_exploration(settings.exploration, network.spec)
         self.loss_terms = self._terms.online
         """The modules of `agent.loss_terms`, by name."""
@@ -176,6 +169,17 @@ class Agent:
     def fit_normalizer(self, observations: Array) -> None:
         for network in self._networks().values():
             network.scaler.fit(observations)
+
+    def calibrate(self, replay: ReplayBuffer, steps: int | None = None) -> None:
+        """Fits the scales of the observations and the values to `replay`, or widens them for it.
+
+        With `steps`, it looks only at so many of each env's latest.
+        """
+        networks, steps = list(self._networks().values()), steps or len(replay.frames.steps)
+        gamma = max(self.settings.gamma, self.horizon.gamma)
+        calibrate_inputs(networks, replay, steps)
+        # Twice as far back, so that each return is seen with many steps after it.
+        calibrate_values(networks, replay, 2 * steps, gamma, trained=self.updates > 0)
 
     def learning_rate(self, step: int) -> float:
         optimizer = self.settings.optimizer
@@ -267,8 +271,7 @@ class Agent:
     def _returns_of(self, rollout: Rollout) -> Array:
         """As in training, the weights before a rollout's first update give all of its returns."""
         if self not in rollout.returns_by_agent:
-            if self.online.scaler.needs_fit:
-                self.fit_normalizer(normalizer_samples(rollout.ring))
+            self.calibrate(rollout.ring)
             rollout.returns_by_agent[self] = rollout.returns(
                 lambda states: self.online.q_values(states).max(axis=1), self.settings.batch_size
             )

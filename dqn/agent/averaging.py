@@ -12,7 +12,7 @@ class Follower:
         self._buffer_names = [
             name
             for name, _ in trained.named_buffers()
-            if name in stored and not name.startswith("scaler.")
+            if name in stored and not name.startswith(("scaler.", "value_scale."))
         ]
 
     def move(self, rate: float | Tensor, skip: Tensor) -> None:

@@ -14,7 +14,7 @@ from dqn.settings.parts import ExplorationSettings
 from dqn.support.named_metrics import log_metric
 from dqn.support.plugins import blaming, load_callable
 from dqn.support.watchdog import waiting_for
-from dqn.types import Array, EnvSpec
+from dqn.types import Array, EnvSpec, State
 
 KEY = "agent.exploration.rule"
 GREEDY = -1
@@ -98,6 +98,39 @@ def shared_epsilon_rule(inputs: ActingInputs, epsilon: float | Array | None = No
     return inputs.best_actions(forced) if (forced == GREEDY).any() else forced
 
 
+class EzGreedyRule:
+    """Dabney et al., 2021: a random action is held for n steps, with P(n) ~ 1 / n ** 2.
+
+    Epsilon is the chance that such a hold begins. It ends early if its action becomes illegal.
+    """
+
+    def __init__(self, longest: int) -> None:
+        chances = np.cumsum(np.arange(1.0, longest + 1) ** -2)
+        self._up_to = chances / chances[-1]  # P(n <= 1), P(n <= 2), ...
+        self._actions: Array = np.zeros(0, np.int64)
+        self._steps_left: Array = np.zeros(0, np.int64)
+
+    def __call__(self, inputs: ActingInputs) -> Array:
+        envs, spec, rng = len(inputs.observations), inputs.network.spec, inputs.rng
+        if len(self._actions) != envs:
+            self._actions, self._steps_left = np.zeros((2, envs), np.int64)
+        if spec.is_masked:
+            self._steps_left *= inputs.legal_actions[np.arange(envs), self._actions]
+        if (begins := (self._steps_left == 0) & (rng.random(envs) < inputs.epsilon)).any():
+            self._actions[begins] = spec.random_actions(inputs.observations[begins], rng)
+            self._steps_left[begins] = 1 + self._up_to.searchsorted(rng.random(begins.sum()))
+        holds = self._steps_left > 0
+        self._steps_left -= holds
+        forced = np.where(holds, self._actions, GREEDY)
+        return forced if holds.all() else inputs.best_actions(forced)
+
+    def state_dict(self) -> State:
+        return {"actions": self._actions.copy(), "steps_left": self._steps_left.copy()}
+
+    def load_state_dict(self, state: State) -> None:
+        self._actions, self._steps_left = state["actions"], state["steps_left"]
+
+
 def per_env_epsilon_rule(inputs: ActingInputs, largest: float, alpha: float) -> Array:
     """Ape-X (Horgan et al., 2018): env i of N has epsilon ** (1 + alpha * i / (N - 1))."""
     epsilons = largest ** np.linspace(1, 1 + alpha, len(inputs.observations))
@@ -108,7 +141,8 @@ def per_env_epsilon_rule(inputs: ActingInputs, largest: float, alpha: float) -> 
 def boltzmann_rule(inputs: ActingInputs, temperature: float) -> Array:
     """Samples from softmax(Q / temperature), as the largest of those logits plus Gumbel noise."""
     shape = (len(inputs.observations), inputs.network.head.num_actions)
-    return inputs.best_actions(bonus=temperature * inputs.rng.gumbel(size=shape))
+    unit = float(inputs.network.value_scale.scale) if inputs.network.value_scale.is_on else 1.0
+    return inputs.best_actions(bonus=temperature * unit * inputs.rng.gumbel(size=shape))
 
 
 def noisy_rule(inputs: ActingInputs) -> Array:
@@ -119,6 +153,7 @@ def noisy_rule(inputs: ActingInputs) -> Array:
 def build_exploration(settings: ExplorationSettings, spec: EnvSpec) -> ExplorationRule:
     rules: dict[str, ExplorationRule] = {
         "epsilon_greedy": shared_epsilon_rule,
+        "ez_greedy": EzGreedyRule(settings.longest_hold),
         "per_env_epsilon": partial(
             per_env_epsilon_rule, largest=settings.largest_epsilon, alpha=settings.alpha
         ),

@@ -69,32 +69,18 @@ class Guards:
                 )
             self.counts["Evaluation"] += int(step.bad_reward.sum() + step.bad_observation.sum())
 
-    def check_q_value(self, largest: float, steps: int) -> None:
-        if largest > DIVERGENCE_FACTOR * self._largest_return:
+    def check_q_value(self, largest: float, steps: int, unit: float = 1.0) -> None:
+        """`unit` is the largest reward, which clipping or the value scale sets."""
+        if largest > DIVERGENCE_FACTOR * self._largest_return * unit:
             self.counts["Divergence"] += 1
             if self.counts["Divergence"] == 1:
                 logger.warning(
-                    "Q-values are diverging: one reached %.3g at step %d, and clipped rewards "
-                    "allow %.3g at most. Try a lower agent.optimizer.learning_rate.",
+                    "Q-values are diverging: one reached %.3g at step %d, and the rewards allow "
+                    "%.3g at most. Try a lower agent.optimizer.learning_rate.",
                     largest,
                     steps,
-                    self._largest_return,
+                    self._largest_return * unit,
                 )
-
-    def record_narrow_support(
-        self, low: float, high: float, wider: dict[str, float], steps: int
-    ) -> None:
-        """Counts a check that found C51's targets outside its support. Only the first warns."""
-        self.counts["Support"] += 1
-        if self.counts["Support"] == 1:
-            logger.warning(
-                "At step %d, returns lie outside C51's support of %g to %g, so their targets pile "
-                "up on the end atom and the agent cannot tell them apart. Start a new run with %s.",
-                steps,
-                low,
-                high,
-                " ".join(f"agent.network.c51.{end}={value:g}" for end, value in wider.items()),
-            )
 
     def record(self, link: Link, steps: int, evidence: State, env: int | None = None) -> None:
         """Counts a non-finite value. Raises `GuardError` if the run should stop."""

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from dqn.agent import Agent, UpdateResult
-from dqn.agent.agent import normalizer_samples
-from dqn.agent.c51_support import wider_support
+from dqn.agent.calibration import PERIOD, has_outsized_reward
 from dqn.agent.guards import Guards, Link
+from dqn.agent.term_set import weight_at
 from dqn.agent.transfer import DeviceBatch, to_device
-from dqn.networks.heads import CategoricalHead
 from dqn.replay import ReplayBuffer
 from dqn.replay.custom_sampler import CustomSampler
 from dqn.replay.rollout import rollout_batches
@@ -24,8 +23,6 @@ from dqn.support.named_metrics import Logged
 from dqn.support.progress import Stopwatch
 from dqn.types import Array, Batch, State
 
-SUPPORT_CHECK_UPDATES = 250
-SUPPORT_CHECK_SAMPLES = 128
 STATISTICS = ("Loss", "Learner/QValue", "Learner/TDError", "Learner/GradientNorm")
 
 
@@ -58,7 +55,6 @@ class Learner:
         self._unreviewed: list[tuple[int, Batch, UpdateResult]] = []
         self._sums = np.zeros(len(STATISTICS))
         self._summed = 0
-        self._needs_fit = True
         self._prefetched: Drawn | None = None
         self.logged: Logged = []
         """What parts logged outside an update, and what `review` has yet to read."""
@@ -85,34 +81,26 @@ class Learner:
         importance = linear(
             buffer.importance_start, buffer.importance_end, buffer.importance_steps, steps
         )
-        self._fit_normalizer()
+        self._set_shaping_weight(steps)
+        self._calibrate(steps, new_steps)
         for _ in range(self._ticker.advance(new_steps)):
             self._draw_and_update(steps, importance)
-            if self._agent.updates % SUPPORT_CHECK_UPDATES == 0:
-                self._check_support(steps)
 
     def _draw_and_update(self, steps: int, importance: float) -> None:
         self._update(steps, self._prefetched or self._draw(importance))
         self._prefetched = self._draw(importance) if self._buffer_settings.prefetch else None
         self._review_if_due()
 
-    def _check_support(self, steps: int) -> None:
-        """Tells the guards if C51's targets leave its support. It draws no random numbers."""
-        network, replay = self._agent.target, self._replay
-        if network is None or not isinstance(network.head, CategoricalHead):
-            return
-        count = min(replay.size, SUPPORT_CHECK_SAMPLES)
-        batch = replay.gather(np.linspace(0, replay.size - 1, count, dtype=np.int64))
-        next_values = network.q_values(batch.next_states).max(axis=1)
-        low, high = network.settings.c51.low, network.settings.c51.high
-        if ends := wider_support(batch.rewards, batch.discounts, next_values, low, high):
-            self._guards.record_narrow_support(low, high, ends, steps)
-        self._watch.lap("learning")
+    def _set_shaping_weight(self, steps: int) -> None:
+        self._replay.shaping_weight = weight_at(self._agent.settings.rewards.shaping, steps)
 
-    def _fit_normalizer(self) -> None:
-        if self._needs_fit and self._agent.online.scaler.needs_fit:
-            self._agent.fit_normalizer(normalizer_samples(self._replay))
-        self._needs_fit = False
+    def _calibrate(self, steps: int, new_steps: int) -> None:
+        agent, replay = self._agent, self._replay
+        if not agent.updates:
+            agent.calibrate(replay)
+        elif steps // new_steps % PERIOD == 0 or has_outsized_reward(agent.online, replay):
+            agent.calibrate(replay, PERIOD)
+            self._watch.lap("learning")
 
     def _draw(self, importance: float) -> Drawn:
         self._set_horizon()
@@ -169,7 +157,8 @@ class Learner:
             self.check_weights(steps, evidence())
             self._guards.record(broken[0], steps, evidence())
             return False
-        self._guards.check_q_value(largest_q, steps)
+        units = self._agent.online.value_scale
+        self._guards.check_q_value(largest_q, steps, float(units.scale) if units.is_on else 1.0)
         errors = np.abs(td_errors, dtype=np.float64)
         if not math.isfinite(errors.sum()):
             self._guards.record(Link.PRIORITY, steps, evidence())
@@ -196,6 +185,8 @@ class Learner:
     def take_statistics(self) -> dict[str, float]:
         """Returns each statistic's mean over the updates since the last call."""
         self.review()
+        if (units := self._agent.online.value_scale).is_on and units.fitted:
+            self._named["Learner/ValueScale"] = [float(units.scale), 1]
         sums, count = self._sums.tolist(), self._summed
         self._sums, self._summed = np.zeros(len(STATISTICS)), 0
         named, self._named = self._named, {}
@@ -234,7 +225,8 @@ class RolloutLearner(Learner):
             self._waited += new_steps
             return
         due, self._waited = self._ticker.advance(ring.capacity), 0
-        self._fit_normalizer()
+        self._set_shaping_weight(steps)
+        self._agent.calibrate(ring)
         ring.horizon = self._agent.horizon
         self._learn_rollout(steps, due)
 

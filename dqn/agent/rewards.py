@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -79,15 +78,24 @@ def lost_life(transitions: Transitions) -> Array:
     return -transitions.life_lost.astype(np.float64)
 
 
-def shaping(transitions: Transitions, potential: Callable[[Array], Array], gamma: float) -> Array:
+class Shaping:
     """Ng et al., 1999: gamma * potential(s') - potential(s), where a terminal s' counts as 0."""
-    current, following = (
-        np.asarray(potential(observations), np.float64)
-        for observations in (transitions.observations, transitions.next_observations)
-    )
-    shaped: Array = gamma * np.where(transitions.terminated, 0.0, following) - current
-    # Broadcasting would hide a potential of the wrong shape, which the caller must see to refuse.
-    return shaped if current.shape == transitions.actions.shape else current
+
+    def __init__(self, potential: Callable[[Array], Array], gamma: float) -> None:
+        self._potential, self._gamma = potential, gamma
+        self.potentials = np.zeros((2, 0))
+        """Those of s and s' in the latest call, which the replay stores in place of the term."""
+
+    def __call__(self, transitions: Transitions) -> Array:
+        before, after = (
+            np.asarray(self._potential(observations), np.float64)
+            for observations in (transitions.observations, transitions.next_observations)
+        )
+        if before.shape != transitions.actions.shape:  # which broadcasting would hide
+            return before
+        self.potentials = np.stack([before, np.where(transitions.terminated, 0.0, after)])
+        shaped: Array = self._gamma * self.potentials[1] - before
+        return shaped
 
 
 def build_terms(agent: AgentSettings, spec: EnvSpec | None = None) -> list[Term]:
@@ -106,8 +114,7 @@ def build_terms(agent: AgentSettings, spec: EnvSpec | None = None) -> list[Term]
         potential = load_callable(
             key, shaped.potential, ("observations",), shaped.options, spec=spec
         )
-        function = partial(shaping, potential=potential, gamma=agent.gamma)
-        terms.append(Term("shaping", function, "signed", shaped, potential))
+        terms.append(Term("shaping", Shaping(potential, agent.gamma), "signed", shaped, potential))
     elif shaped != type(shaped)():
         raise ConfigError(f"{KEY}.shaping needs a potential: {KEY}.shaping.potential=module.name")
     for name, custom in rewards.custom.items():
@@ -141,7 +148,10 @@ class RewardTerms:
     def apply(
         self, before: Array, actions: Array, step: VectorStep, after: Array, steps: int
     ) -> Array | None:
-        """Sums the terms for each env. A non-finite term counts as 0 and is marked in `step`."""
+        """Sums the terms for each env. A non-finite term counts as 0 and is marked in `step`.
+
+        Shaping is no part of the sum: its potentials go into `step`.
+        """
         if not self.terms:
             return None
         transitions, total = self._transitions(before, actions, step, after), np.zeros(len(actions))
@@ -149,10 +159,13 @@ class RewardTerms:
             contributions = [term.contribution(transitions, steps) for term in self.terms]
         for term, values in zip(self.terms, contributions, strict=True):
             bad = ~(np.abs(values) <= LARGEST_REWARD / len(self.terms))
+            if isinstance(term.function, Shaping):
+                bad |= ~(np.abs(term.function.potentials) <= LARGEST_REWARD).all(axis=0)
+                step.potentials = np.where(bad, 0.0, term.function.potentials)
+            else:
+                total += np.where(bad, 0.0, values)
             step.bad_reward |= bad
-            values = np.where(bad, 0.0, values)
-            self._totals[term.name] += values
-            total += values
+            self._totals[term.name] += np.where(bad, 0.0, values)
         self.finished = {
             episode.env: {name: float(sums[episode.env]) for name, sums in self._totals.items()}
             for episode in step.episodes

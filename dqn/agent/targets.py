@@ -59,6 +59,7 @@ def munchausen_rule(
     alpha: float,
     lowest: float,
     online_bonus: bool,
+    unit: float | Tensor = 1.0,
 ) -> Backup:
     """Vieillard et al., 2020, eq. 2: soft Q-learning, with a bonus for the action's log-policy.
 
@@ -66,18 +67,17 @@ def munchausen_rule(
           + d * sum_b pi(b | s') * (Q_target(s', b) - tau * log pi(b | s'))
 
     Here tau is `temperature` and pi = softmax(Q_target / tau). With `online_bonus`, the online
-    network gives pi(a | s).
+    network gives pi(a | s). `temperature` and `lowest` count in `unit`s of reward.
     """
+    tau = temperature * unit
     # Noise that outweighs the gaps between actions would make the bonus a random penalty.
     q_values = (online if online_bonus else target)(batch.states, use=Use.GREEDY)
-    log_policy = (q_values / temperature).log_softmax(1)
-    bonus = (temperature * log_policy.gather(1, batch.actions[:, None]).squeeze(1)).clamp(
-        min=lowest
-    )
-    next_log_policy = (next_q / temperature).log_softmax(1)
+    log_policy = (q_values / tau).log_softmax(1).gather(1, batch.actions[:, None]).squeeze(1)
+    bonus = unit * (temperature * log_policy).clamp(min=lowest)
+    next_log_policy = (next_q / tau).log_softmax(1)
     policy = next_log_policy.exp()
     entropy = -(policy * next_log_policy).sum(1)
-    rewards = batch.rewards + alpha * bonus + batch.discounts * temperature * entropy
+    rewards = batch.rewards + alpha * bonus + batch.discounts * tau * entropy
     return Backup(policy, rewards, batch.discounts)
 
 
@@ -88,11 +88,11 @@ def keep_to_legal(backup: Backup, legal: Tensor) -> Backup:
     return backup._replace(policy=kept * (backup.policy.sum(1) / kept.sum(1))[:, None])
 
 
-def build_rule(settings: TargetSettings) -> TargetRule:
+def build_rule(settings: TargetSettings, unit: float | Tensor = 1.0) -> TargetRule:
     rules: dict[str, TargetRule] = {
         "max": max_rule,
         "double": double_rule,
-        "munchausen": partial(munchausen_rule, **settings.munchausen.model_dump()),
+        "munchausen": partial(munchausen_rule, **settings.munchausen.model_dump(), unit=unit),
     }
     arguments = ("batch", "next_q", "online", "target")
     return rules.get(settings.rule) or load_callable(

@@ -171,14 +171,18 @@ class Update:
         term_weights: Sequence[float | Tensor],
     ) -> Scored:
         features = self.online.features(batch.states, self._bfloat16)
-        q_values, outputs, fractions = prediction = self.online.head(features, Use.LEARN)
+        q_values, outputs, fractions, penalty = prediction = self.online.head(features, Use.LEARN)
+        units = self.online.value_scale
         actions = batch.actions[:, None]
         taken = Prediction(
             q_values.gather(1, actions).squeeze(1),
             outputs.gather(1, actions[:, :, None].expand(-1, 1, outputs.shape[2])).squeeze(1),
             fractions,
         )
+        following, backup = units.to_head(following, backup)
         losses, errors = self.online.head.loss(taken, following, backup, LOSSES[self.settings.loss])
+        losses = losses if penalty is None else losses + penalty
+        prediction, taken = units.to_env(prediction), units.to_env(taken)
         metrics: dict[str, Any] = {}
         if self.terms.active:
             inputs = LossInputs(
@@ -195,7 +199,7 @@ class Update:
                 losses = losses + weight * added
                 metrics.update(named)
         loss = (losses if batch.weights is None else losses * batch.weights).mean()
-        return Scored(loss, q_values, taken.q_values, errors, metrics)
+        return Scored(loss, prediction.q_values, taken.q_values, errors, metrics)
 
 
 def gradient_norm(gradients: list[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dqn.agent import Agent
-from dqn.agent.agent import normalizer_samples
+from dqn.agent.calibration import PERIOD, has_outsized_reward
 from dqn.api.settings import AGENT_PARTS, EnvFactory, require_settings, with_env, with_objects
 from dqn.envs import VectorEnv
 from dqn.errors import ConfigError
@@ -49,7 +49,7 @@ def make_replay(
 
 
 def make_agent(settings: Settings, replay: ReplayBuffer | None = None, **parts: Any) -> Agent:
-    """Returns a new agent. Any input normaliser is fitted to `replay`, as after the warm-up.
+    """Returns a new agent. Its scales are fitted to `replay`, as after the warm-up.
 
     `parts` are objects, as `train` takes them. If the agent's horizon follows a schedule or has
     sequences, `replay` is set to read it.
@@ -68,8 +68,8 @@ def make_agent(settings: Settings, replay: ReplayBuffer | None = None, **parts: 
         replay.horizon = agent.horizon
     if source := read_warm_start(settings, spec):
         source.apply(agent, settings, spec)
-    if replay is not None and replay.size and agent.online.scaler.needs_fit:
-        agent.fit_normalizer(normalizer_samples(replay))
+    if replay is not None and replay.size:
+        agent.calibrate(replay)
     return agent
 
 
@@ -100,7 +100,8 @@ def collect(
     Many small calls fill the replay exactly as one large call does. All envs step together, so a
     call may play a few steps too many, which count towards the next call. If these are other
     envs, or they have moved since the last call, the stored episodes are first cut off as
-    truncated. Reward terms are not added, as only training applies them.
+    truncated. Reward terms are not added, as only training applies them. Once `agent` has learned,
+    its scales follow what it collects, as in training.
     """
     if (len(replay.unfinished), replay.frames.spec) != (envs.num_envs, envs.spec):
         raise ConfigError(
@@ -123,8 +124,12 @@ def collect(
             actions = agent.act(envs.observations, epsilon)
         else:
             actions = envs.spec.random_actions(envs.observations, rng)
-        step = envs.step(actions)
+        envs.send(actions)  # which takes indices, also in a loaded policy's envs
+        step, period, before = envs.receive(), PERIOD * envs.num_envs, replay.frames.end
         replay.add(actions, step)
+        is_due = replay.frames.end // period > before // period
+        if agent and agent.updates and (is_due or has_outsized_reward(agent.online, replay)):
+            agent.calibrate(replay, PERIOD)
         episodes += step.episodes
     steps_ahead = (vector_steps * envs.num_envs - steps) % envs.num_envs
     _bookmarks[replay] = _Bookmark(envs.stacks, replay.frames.end, seed, rng, steps_ahead)

@@ -4,7 +4,7 @@ import copy
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +21,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from dqn.errors import ConfigError
 from dqn.settings import EnvSettings, Section, Settings
@@ -109,8 +110,23 @@ def _load_file(repository: ConfigRepository, config_path: str) -> ConfigResult |
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _is_atari(env_id: object, *also: str) -> bool:
-    return env_id in also or EnvSettings(id=str(env_id)).is_atari
+def _is_atari(env_id: object) -> bool:
+    return EnvSettings(id=str(env_id)).is_atari
+
+
+def _if(condition: object, then: object, otherwise: object) -> object:
+    """Reads the condition as the schema will, which also reports one that is no flag."""
+    with suppress(ValidationError):
+        condition = TypeAdapter(bool).validate_python(condition)
+    return then if condition else otherwise
+
+
+def _product(constant: int, factor: object) -> int:
+    """A factor that is no count is left for the schema to report under its own key."""
+    try:
+        return constant * TypeAdapter(PositiveInt).validate_python(factor)
+    except ValidationError:
+        return constant
 
 
 def _keys(command: str, _root_: DictConfig) -> str:
@@ -124,6 +140,8 @@ def _options(group: str) -> str:
 
 RESOLVERS: dict[str, Callable[..., Any]] = {
     "is_atari": _is_atari,
+    "product": _product,
+    "if": _if,
     "cores": usable_cores,
     "keys": _keys,
     "options": _options,

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from dqn.config.groups import CONF_DIR, GROUPS, compose_train, isolated_hydra
+from dqn.config.groups import CONF_DIR, GROUPS, compose_train, isolated_hydra, quote
 from dqn.config.messages import translate
 from dqn.config.normalizer import with_normalizer_in_network
 from dqn.config.references import with_references
@@ -41,11 +41,16 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
     if (namesake := gymnasium_namesake(name)) != name:
         config = cast(DictConfig, OmegaConf.merge(config, {"env": {"id": namesake}}))
         data = with_references(config)
+    if not data.get("resume") and (option := _option_for(config, hydra)):
+        folders = ",".join(quote(f"file://{folder}") for folder in _users_folders(hydra))
+        overrides = [*hydra.overrides.task, f"env={option}", f"hydra.searchpath=[{folders}]"]
+        config = compose_train(overrides, config_name=hydra.job.config_name)
+        data, hydra = with_references(config), config.hydra
     if "experiment" in data:
         raise ConfigError("An experiment's file needs this first line: # @package _global_")
     choices = {group: option for group in GROUPS if (option := hydra.runtime.choices.get(group))}
-    overrides = OverridesParser.create().parse_overrides(list(hydra.overrides.task))
-    names = [name for override in overrides for name in _names(override)]
+    parsed = OverridesParser.create().parse_overrides(list(hydra.overrides.task))
+    names = [name for override in parsed for name in _names(override)]
     typed = {
         key: value
         for key, value in flatten(data).items()
@@ -55,7 +60,7 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
         settings = parse(Settings, data | {"choices": choices})
         given = [*typed.keys() & set(names), *_keys_in_users_files(hydra)]
         return with_normalizer_in_network(settings.with_given_keys(given))
-    if removed := [override.input_line for override in overrides if override.is_delete()]:
+    if removed := [override.input_line for override in parsed if override.is_delete()]:
         raise ConfigError(f"{removed[0]}: a resume cannot remove a key. Give it a value.")
     resumed = resume_settings(str(data["resume"]), typed)
     for group in set(GROUPS) & set(names):
@@ -65,6 +70,19 @@ def to_settings(config: DictConfig, hydra: Any) -> Settings:
                 f"{choices.get(group)}. Change single keys, or begin a new run with warm_start=."
             )
     return resumed
+
+
+def _option_for(config: DictConfig, hydra: Any) -> str | None:
+    """`env.id` decides between the defaults for Atari and for other envs, unless a preset does."""
+    chosen, name = hydra.runtime.choices.get("env"), str(OmegaConf.select(config, "env.id"))
+    if chosen == "gym":
+        return find_game(name)
+    return "gym" if name and find_game(chosen or "") and not find_game(name) else None
+
+
+def _users_folders(hydra: Any) -> list[Path]:
+    folders = [Path(s.path) for s in hydra.runtime.config_sources if s.schema == "file"]
+    return [folder for folder in folders if folder != CONF_DIR]
 
 
 def _names(override: Override) -> list[str]:
@@ -77,8 +95,7 @@ def _names(override: Override) -> list[str]:
 
 def _keys_in_users_files(hydra: Any) -> Iterator[str]:
     """Yields each key with and without its group's prefix, as a file may use either form."""
-    folders = {Path(s.path) for s in hydra.runtime.config_sources if s.schema == "file"}
-    for folder in folders - {CONF_DIR}:
+    for folder in _users_folders(hydra):
         for group, option in [("", hydra.job.config_name), *hydra.runtime.choices.items()]:
             if (path := folder / group / f"{option}.yaml").is_file():
                 content = {"": OmegaConf.to_container(OmegaConf.load(path))}

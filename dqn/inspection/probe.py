@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from dqn.agent.agent import normalizer_samples
+from dqn.agent.calibration import normalizer_samples
 from dqn.envs.trial import try_env
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork

@@ -43,9 +43,21 @@ class ConvStack(nn.Sequential):
 
 def encoder_name(part: Part, settings: NetworkSettings) -> str:
     """The encoder that `part` gets. The convolutions for Atari's frames serve only images."""
-    if is_plugin(settings.encoder) or settings.encoder == "mlp" or part.is_picture:
+    if is_plugin(settings.encoder) or settings.encoder == "mlp":
+        return settings.encoder
+    # A screen's size is the user's to set, but any other image is as large as the env made it.
+    is_small = part.kind == "image" and min(part.shape[1:]) < smallest_side(settings)
+    if part.is_picture and not is_small:
         return settings.encoder
     return "grid" if len(part.shape) == 3 else "mlp"
+
+
+def smallest_side(settings: NetworkSettings) -> int:
+    """The fewest pixels that the chosen encoder takes."""
+    smallest = 1
+    for _, kernel, stride in reversed(CONVOLUTIONS.get(settings.encoder, ())):
+        smallest = (smallest - 1) * stride + kernel
+    return smallest if settings.padding == "valid" else 1
 
 
 def build_encoder(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
@@ -66,7 +78,7 @@ def build_mapped_encoder(
         name = encoder_name(part, settings)
         if name in CONVOLUTIONS:
             layers = ConvStack() if spec.is_image and shape[1] == shape[2] else nn.Sequential()
-            built.append(_convolutions(part, shape, settings, layers))
+            built.append(_convolutions(shape, settings, layers))
         elif name == "grid":
             built.append(_grid(shape, settings, embeds=part.kind == "symbols"))
         else:
@@ -103,20 +115,12 @@ def _strided(size: Shape, stride: int) -> Shape:
     return tuple(math.ceil(side / stride) for side in size)
 
 
-def _convolutions(
-    part: Part, shape: Shape, settings: NetworkSettings, layers: nn.Sequential
-) -> Built:
+def _convolutions(shape: Shape, settings: NetworkSettings, layers: nn.Sequential) -> Built:
     channels, size, shapes = shape[0], shape[1:], CONVOLUTIONS[settings.encoder]
-    smallest = 1
-    for _, kernel, stride in reversed(shapes):
-        smallest = (smallest - 1) * stride + kernel
-    if min(size) < smallest and settings.padding == "valid":
-        encoder = f"agent.network.encoder={settings.encoder}"
+    if min(size) < (smallest := smallest_side(settings)):
         raise ConfigError(
-            f"preprocessing.size={size[0]} is too small for {encoder}. Use {smallest} or more."
-            if part.kind == "screen"
-            else f"An image of {size[0]} x {size[1]} is too small for {encoder}, which needs "
-            f"{smallest} x {smallest}. Use agent.network.encoder=grid or impala."
+            f"preprocessing.size={size[0]} is too small for agent.network.encoder="
+            f"{settings.encoder}. Use {smallest} or more."
         )
     for outputs, kernel, stride in shapes:
         if settings.padding == "same":

@@ -1,7 +1,8 @@
 """A head turns features into a prediction per action, and a backup into each sample's loss.
 
 In the equations, r, d and pi are the backup's rewards, discounts and policy, and a is the action
-that was taken. Whatever is predicted for the next state s' comes from the target network.
+that was taken. Whatever is predicted for the next state s' comes from the target network. All
+values here are in the head's own units, which `value_scale.py` converts from and to the env's.
 """
 
 import math
@@ -25,6 +26,7 @@ class Prediction(NamedTuple):
     q_values: Tensor  # (batch, actions)
     outputs: Tensor  # (batch, actions, n): the value, log-probabilities or quantiles
     fractions: Tensor | None = None  # (batch or 1, n): each quantile's level, tau
+    penalty: Tensor | None = None  # (batch,): what the head adds to its loss
 
 
 class Backup(NamedTuple):
@@ -66,14 +68,29 @@ class Head(nn.Module, ABC):
 
         A dueling head gives V(s) + A(s, a) - mean_b A(s, b) (Wang et al., 2016, eq. 9).
         """
+        outputs, value = self.streams(features, use)
+        return outputs if value is None else outputs - outputs.mean(dim=-2, keepdim=True) + value
+
+    def streams(self, features: Tensor, use: Use) -> tuple[Tensor, Tensor | None]:
+        """The actions' (..., actions, outputs), and a dueling head's value, (..., 1, outputs)."""
         hidden = self.hidden(features, use)
-        outputs: Tensor = self.actions(hidden, use).unflatten(-1, (self.num_actions, -1))
-        if self.value is not None:
-            if self.value_hidden is not None:
-                hidden = self.value_hidden(features, use)
-            value = self.value(hidden, use).unsqueeze(-2)
-            outputs = outputs - outputs.mean(dim=-2, keepdim=True) + value
-        return outputs
+        outputs = self.actions(hidden, use).unflatten(-1, (self.num_actions, -1))
+        if self.value is None:
+            return outputs, None
+        if self.value_hidden is not None:
+            hidden = self.value_hidden(features, use)
+        return outputs, self.value(hidden, use).unsqueeze(-2)
+
+    @torch.no_grad()
+    def rescale(self, factor: float, shift: float) -> None:
+        """Changes the last layers so that each value q becomes `factor * q + shift`.
+
+        It keeps the Q-values when their unit changes, as in PopArt (van Hasselt et al., 2016).
+        """
+        for layer in filter(None, (self.actions, self.value)):
+            for parameter in layer.parameters():
+                parameter.mul_(factor)
+        (self.value or self.actions).bias.add_(shift)
 
     def project(self, features: Tensor) -> Tensor:
         """The first dense layer of each stream, side by side, without noise or activation."""
@@ -98,11 +115,26 @@ class ScalarHead(Head):
     """DQN (Mnih et al., 2015). The outputs are Q-values, as (batch, actions, 1).
 
     The loss is `scalar_loss` of the TD error, r + d * sum_b pi(b) * Q(s', b) - Q(s, a).
+
+    Regularised dueling (Daley et al., 2025) has Q = V + A, with no mean subtracted. The penalty
+    `dueling_penalty` * (V(s) ** 2 + sum_b A(s, b) ** 2) / 2 then decides how the two share it.
     """
 
+    def __init__(
+        self, features: int, num_actions: int, settings: NetworkSettings, outputs: int = 1
+    ) -> None:
+        super().__init__(features, num_actions, settings, outputs)
+        self.dueling_penalty = settings.dueling_penalty * settings.dueling
+
     def forward(self, features: Tensor, use: Use) -> Prediction:
-        values = self.dense(features, use)
-        return Prediction(values.squeeze(-1), values)
+        if not self.dueling_penalty:
+            values = self.dense(features, use)
+            return Prediction(values.squeeze(-1), values)
+        advantages, value = self.streams(features, use)
+        assert value is not None
+        squares = torch.cat([value, advantages], 1).square().sum((1, 2))
+        values = value + advantages
+        return Prediction(values.squeeze(-1), values, penalty=self.dueling_penalty * squares / 2)
 
     def loss(
         self, taken: Prediction, following: Prediction, backup: Backup, scalar_loss: ScalarLoss
@@ -122,10 +154,23 @@ class CategoricalHead(Head):
     support: Tensor
 
     def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
-        c51 = settings.c51
-        super().__init__(features, num_actions, settings, c51.atoms)
-        support = torch.linspace(c51.low, c51.high, c51.atoms)
+        super().__init__(features, num_actions, settings, settings.c51.atoms)
+        support = torch.linspace(*settings.support, settings.c51.atoms)
         self.register_buffer("support", support, persistent=False)
+
+    @torch.no_grad()
+    def rescale(self, factor: float, shift: float) -> None:
+        """Each atom takes the logit that lay at its place. One that was outside starts unlikely."""
+        atoms, first = len(self.support), self.support[0]
+        before = ((self.support - shift) / factor - first) / (self.support[1] - first)
+        inside = before.clamp(0, atoms - 1)
+        shares = (1 - (inside[:, None] - torch.arange(atoms, device=inside.device)).abs()).relu()
+        for layer in filter(None, (self.actions, self.value)):
+            for parameter in layer.parameters():
+                by_atom = parameter.view(len(parameter) // atoms, atoms, -1)
+                by_atom.copy_(shares @ by_atom)
+        atoms_outside = (before - inside).abs() * factor
+        (self.value or self.actions).bias.view(-1, atoms).sub_((4 * atoms_outside).clamp(max=8))
 
     def forward(self, features: Tensor, use: Use) -> Prediction:
         log_probabilities = self.dense(features, use).log_softmax(-1)
@@ -151,7 +196,7 @@ class HLGaussHead(CategoricalHead):
 
     def __init__(self, features: int, num_actions: int, settings: NetworkSettings) -> None:
         super().__init__(features, num_actions, settings)
-        bins, low, high = settings.c51.atoms, settings.c51.low, settings.c51.high
+        bins, (low, high) = settings.c51.atoms, settings.support
         self.register_buffer("edges", torch.linspace(low, high, bins + 1), persistent=False)
         self.support = (self.edges[:-1] + self.edges[1:]) / 2
         self._sigma = settings.hl_gauss_sigma * (high - low) / bins
@@ -250,6 +295,8 @@ def build_head(features: int, num_actions: int, settings: NetworkSettings) -> He
     make = HEADS.get(settings.head) or load_plugin(
         key, settings.head, arguments, settings.head_options
     )
+    ends = dict(zip(("low", "high"), settings.support, strict=True))  # a user's head may read them
+    settings = settings.model_copy(update={"c51": settings.c51.model_copy(update=ends)})
     head = make(features, num_actions, settings)
     if not isinstance(head, Head):
         raise ConfigError(f"{key}={settings.head} must be a subclass of dqn.networks.Head.")

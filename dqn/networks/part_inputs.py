@@ -1,14 +1,14 @@
 """Unpacks and scales the observations that are neither plain pixels nor a plain vector."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn.networks.inputs import InputScaler
+from dqn.networks.inputs import InputScaler, Normalize
 from dqn.types import Array, EnvSpec, Part
 
 MOST_ONE_HOT_SYMBOLS = 32
@@ -69,23 +69,32 @@ class _OneHot(nn.Module):
 
 
 class _Numbers(nn.Module):
-    """An image or a vector is scaled as it would be alone. A grid is only divided."""
+    """An image or a vector is scaled as it would be alone.
 
-    def __init__(self, part: Part, stack: int, normalize: bool, still_gain: float) -> None:
+    A grid is divided. If it holds more than bytes, an adaptive scaler then normalises each plane.
+    """
+
+    def __init__(self, part: Part, stack: int, normalize: Normalize, still_gain: float) -> None:
         super().__init__()
         self._gain = (255 if part.is_picture else 1) / part.divisor
         alone = EnvSpec(part.shape, "uint8" if part.is_picture else "float32", stack, ())
         self.shape = alone.observation_shape
-        self.scaler = None
+        self.scaler, self._by_plane = None, part.kind == "grid"
         if part.kind != "grid":
             self.scaler = InputScaler(alone, normalize, still_gain if part.is_picture else 1.0)
+        elif normalize == "adaptive" and np.dtype(part.dtype).itemsize > 1:
+            self.scaler = InputScaler(EnvSpec(self.shape[:1], "float32", 1, ()), normalize)
 
-    def fit(self, values: Array) -> None:
-        if self.scaler:
-            self.scaler.fit(values if self._gain == 1 else values * np.float32(self._gain))
+    def samples(self, values: Array) -> Array:
+        """What its scaler is fitted to. Each cell of a grid is one sample of the planes."""
+        values = values if self._gain == 1 else values * np.float32(self._gain)
+        return np.moveaxis(values, 1, -1).reshape(-1, self.shape[0]) if self._by_plane else values
 
     def forward(self, values: Tensor) -> Tensor:
         values = values.float() if self._gain == 1 else values.float() * self._gain
+        if self.scaler and self._by_plane:
+            planes: Tensor = self.scaler(values.permute(0, 2, 3, 1))
+            return planes.permute(0, 3, 1, 2)
         scaled: Tensor = self.scaler(values) if self.scaler else values
         return scaled
 
@@ -93,7 +102,7 @@ class _Numbers(nn.Module):
 class PartScaler(InputScaler):
     """One part keeps its shape. Several are flattened and joined. A mask is left out."""
 
-    def __init__(self, spec: EnvSpec, normalize: bool, still_gain: float = 1.0) -> None:
+    def __init__(self, spec: EnvSpec, normalize: Normalize, still_gain: float = 1.0) -> None:
         super().__init__(EnvSpec((1,), "float32", 1, ()), normalize)
         self._spec = spec
         coders = {"symbols": _Symbols, "discrete": _OneHot}
@@ -105,12 +114,22 @@ class PartScaler(InputScaler):
         ]
         self.parts = nn.ModuleList(scalers)
         self.shapes = [scaler.shape for scaler in scalers]
+        self.adapts = any(isinstance(m, InputScaler) and m.adapts for m in self.parts.modules())
 
     def fit(self, observations: Array) -> None:
-        for scaler, values in zip(self.parts, self._spec.unpack(observations), strict=False):
-            if isinstance(scaler, _Numbers):
-                scaler.fit(values)
+        for scaler, samples in self._samples(observations):
+            scaler.fit(samples)
         self.fitted.fill_(True)
+
+    def widen(self, observations: Array) -> None:
+        for scaler, samples in self._samples(observations):
+            if scaler.adapts:
+                scaler.widen(samples)
+
+    def _samples(self, observations: Array) -> Iterator[tuple[InputScaler, Array]]:
+        for part, values in zip(self.parts, self._spec.unpack(observations), strict=False):
+            if isinstance(part, _Numbers) and part.scaler:
+                yield part.scaler, part.samples(values)
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.join(unpack(self._spec, observations))
@@ -119,9 +138,10 @@ class PartScaler(InputScaler):
         scaled: list[Tensor] = [
             scaler(values) for scaler, values in zip(self.parts, parts, strict=False)
         ]
-        return scaled[0] if len(scaled) == 1 else torch.cat([part.flatten(1) for part in scaled], 1)
+        joined = scaled[0] if len(scaled) == 1 else torch.cat([p.flatten(1) for p in scaled], 1)
+        return joined.to(self.scale.dtype)
 
 
-def build_scaler(spec: EnvSpec, normalize: bool, still_gain: float) -> InputScaler:
+def build_scaler(spec: EnvSpec, normalize: Normalize, still_gain: float) -> InputScaler:
     kind = PartScaler if spec.parts and not spec.is_image else InputScaler
     return kind(spec, normalize, still_gain)

@@ -12,10 +12,11 @@ from torch.nn.utils import parametrize
 from dqn.networks.cpu.patches import encode_patches, fits_patches
 from dqn.networks.encoders import build_mapped_encoder
 from dqn.networks.hadamax import HadamaxBlock
-from dqn.networks.heads import Prediction, build_head
+from dqn.networks.heads import CategoricalHead, Prediction, build_head
 from dqn.networks.impala import Residual
 from dqn.networks.layers import NoisyDense, Use, min_max_normalize
 from dqn.networks.part_inputs import PartScaler, build_scaler, unpack
+from dqn.networks.value_scale import ValueScale
 from dqn.settings import NetworkSettings
 from dqn.support.plugins import blaming
 from dqn.types import Array, EnvSpec, State
@@ -44,6 +45,11 @@ class QNetwork(nn.Module):
         with blaming("agent.network", plugins) if plugins else nullcontext():
             self.encoder, feature_map = build_mapped_encoder(spec, self.scaler.shapes, settings)
             self.head = build_head(math.prod(feature_map), spec.num_actions, settings)
+        self.value_scale = ValueScale(settings.scale_values)
+        low, high = settings.c51.low, settings.c51.high
+        is_typed = isinstance(self.head, CategoricalHead) and settings.scale_values
+        if is_typed and low is not None and high is not None:
+            self.value_scale.set_bounds(low, high)
         self.feature_shape = feature_map
         """(channels, height, width). Features are flattened with the channels last."""
         self._initialize(settings.initialization)
@@ -59,7 +65,9 @@ class QNetwork(nn.Module):
         return self.predict(observations, use, bfloat16).q_values
 
     def predict(self, observations: Tensor, use: Use, bfloat16: bool = False) -> Prediction:
-        return self.masked(self.head(self.features(observations, bfloat16), use), observations)
+        """Its Q-values are in the env's units."""
+        prediction = self.head(self.features(observations, bfloat16), use)
+        return self.masked(self.value_scale.to_env(prediction), observations)
 
     def legal_actions(self, observations: Tensor) -> Tensor:
         """Returns (batch, actions) booleans, which are all true for an env without a mask."""
@@ -79,7 +87,7 @@ class QNetwork(nn.Module):
         assert isinstance(self.scaler, PartScaler)
         features = self.encoder(self.scaler.join(parts))
         features = min_max_normalize(features) if self.settings.normalize_features else features
-        q_values: Tensor = self.head(features, Use.GREEDY).q_values
+        q_values = self.value_scale.to_env(self.head(features, Use.GREEDY)).q_values
         return q_values.where(parts[-1], ILLEGAL_Q) if self.spec.is_masked else q_values
 
     def features(self, observations: Tensor, bfloat16: bool = False) -> Tensor:
@@ -120,7 +128,7 @@ class QNetwork(nn.Module):
             layer.eval()
 
     def weights(self) -> State:
-        """Returns the parameters and normaliser as arrays. On a CPU they share its memory."""
+        """Returns the parameters and the scales as arrays. On a CPU they share its memory."""
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
 
     def load_weights(self, weights: State) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqn.replay.frames import NO_FRAME, FrameStore
+from dqn.replay.frames import NO_FRAME, STEP_COLUMNS, FrameStore
 from dqn.replay.links import Links
 from dqn.replay.log import Log
 from dqn.replay.sampling import UniformSampler
@@ -21,6 +21,10 @@ def _history(num_envs: int, n_step: int, spec: EnvSpec) -> int:
 def frame_room(capacity: int, num_envs: int, n_step: int, spec: EnvSpec) -> int:
     """The frames that a full replay holds, if its episodes last 20 steps or more."""
     return capacity * 21 // 20 + 2 * _history(num_envs, n_step, spec)
+
+
+def potentials_of(step: VectorStep) -> Array:
+    return np.zeros((2, len(step.rewards))) if step.potentials is None else step.potentials
 
 
 class Span(NamedTuple):
@@ -51,6 +55,7 @@ class ReplayBuffer:
         clip_rewards: bool = False,
         life_loss_terminal: bool = False,
         compress: bool = True,
+        shaping_weight: float = 0.0,
     ) -> None:
         self.capacity = capacity
         self.sampler = sampler
@@ -60,6 +65,8 @@ class ReplayBuffer:
         self._gamma = gamma
         self.horizon = Horizon(n_step, gamma)
         """What `sample` reads. It may change between any two batches."""
+        self.shaping_weight = shaping_weight
+        """Multiplies the stored potentials. One weight for all keeps the best policy the best."""
         self.clips_rewards = clip_rewards
         self._life_loss_terminal = life_loss_terminal
         self._history = _history(num_envs, n_step, spec)
@@ -109,6 +116,7 @@ class ReplayBuffer:
         frames, packed = step.reached_frames, step.packed
         if len(envs) < len(frames):
             frames, packed = frames[envs], None
+        before, after = potentials_of(step)[:, envs]
         self._latest[envs] = self.frames.append(
             frames,
             packed,
@@ -116,6 +124,8 @@ class ReplayBuffer:
             action=actions[envs],
             reward=step.rewards[envs],
             terms=np.zeros(len(envs)) if terms is None else terms[envs],
+            potential_before=before,
+            potential_after=after,
             life_lost=step.life_lost[envs],
         )
         self._open[envs] += 1
@@ -142,7 +152,7 @@ class ReplayBuffer:
         frame, returns, actions = span.last_frame, np.zeros(len(ids)), np.zeros(len(ids), np.int64)
         for back in range(span.length.max(initial=0)):  # from each span's last step to its first
             inside, step = back < span.length, self.frames.steps[frame]
-            returns = np.where(inside, self.rewards_of(step) + gamma * returns, returns)
+            returns = np.where(inside, self.rewards_of(step, gamma) + gamma * returns, returns)
             actions = np.where(inside, step["action"], actions)
             frame = np.where(inside, step["previous"], frame)
         observations = self.frames.observations(np.concatenate([frame, span.last_frame]))
@@ -158,7 +168,7 @@ class ReplayBuffer:
             discounts=(gamma**span.length * ~span.terminated).astype(np.float32),
             ids=ids,
             weights=weights,
-            **(self._sequences(frame, sequence_steps) if sequence_steps else {}),
+            **(self._sequences(frame, sequence_steps, gamma) if sequence_steps else {}),
         )
 
     def spans(self, ids: Array, n_step: int) -> Span:
@@ -181,7 +191,7 @@ class ReplayBuffer:
             short &= (length < n_step) & ~(terminated | truncated)
         return Span(frame, length, terminated, truncated)
 
-    def _sequences(self, frame: Array, count: int) -> dict[str, Array]:
+    def _sequences(self, frame: Array, count: int, gamma: float) -> dict[str, Array]:
         """The `count` steps after each `frame`. Past the last real one, its state is repeated."""
         frames = np.empty((len(frame), count), np.int64)
         mask, going = np.empty(frames.shape, bool), np.ones(len(frame), bool)
@@ -193,16 +203,22 @@ class ReplayBuffer:
         steps, states = self.frames.steps[frames], self.frames.observations(frames.ravel())
         return {
             "sequence_actions": np.where(mask, steps["action"], 0).astype(np.int64),
-            "sequence_rewards": np.where(mask, self.rewards_of(steps), 0).astype(np.float32),
+            "sequence_rewards": np.where(mask, self.rewards_of(steps, gamma), 0).astype("f4"),
             "sequence_states": states.reshape(*frames.shape, *states.shape[1:]),
             "sequence_terminated": mask & self.links[frames]["terminated"],
             "sequence_mask": mask,
         }
 
-    def rewards_of(self, steps: Array) -> Array:
-        """The rewards that learning sees, for rows of `frames.steps`."""
+    def rewards_of(self, steps: Array, gamma: float | None = None) -> Array:
+        """The rewards that learning sees, for rows of `frames.steps`.
+
+        Shaping (Ng et al., 1999) adds gamma * potential(s') - potential(s), by default with
+        the horizon's gamma.
+        """
+        gamma = self.horizon.gamma if gamma is None else gamma
         reward: Array = np.sign(steps["reward"]) if self.clips_rewards else steps["reward"]
-        total: Array = reward + steps["terms"]
+        shaping = gamma * steps["potential_after"].astype(np.float64) - steps["potential_before"]
+        total: Array = reward + steps["terms"] + self.shaping_weight * shaping
         return total
 
     def successors(self) -> Array:
@@ -244,7 +260,7 @@ class ReplayBuffer:
     def _start(self, envs: Array, stacks: Array) -> None:
         self._close_windows(envs, np.zeros(len(envs), bool), np.ones(len(envs), bool))
         self._latest[envs] = NO_FRAME
-        zeros = dict.fromkeys(("action", "reward", "terms", "life_lost"), np.zeros(len(envs)))
+        zeros = {name: np.zeros(len(envs)) for name, _ in STEP_COLUMNS if name != "previous"}
         for frames in stacks.swapaxes(0, 1):
             previous = self._latest[envs]
             self._latest[envs] = self.frames.append(frames, None, previous=previous, **zeros)

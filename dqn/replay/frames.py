@@ -18,6 +18,8 @@ STEP_COLUMNS = [
     ("action", "i4"),
     ("reward", "f4"),
     ("terms", "f4"),  # the sum of the reward terms, which is never clipped
+    ("potential_before", "f4"),  # shaping is left to the reader, whose gamma and weight may change
+    ("potential_after", "f4"),
     ("life_lost", "?"),
 ]
 PLACE_COLUMNS = [("offset", "i8"), ("size", "i4")]

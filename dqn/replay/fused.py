@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dqn.replay.buffer import ReplayBuffer
+from dqn.replay.buffer import ReplayBuffer, potentials_of
 from dqn.replay.sampling import PrioritizedSampler
 from dqn.types import Array, Batch, Horizon, VectorStep
 
@@ -17,9 +17,8 @@ class FusedReplayBuffer(ReplayBuffer):
         self.frames.append_pixels(step.reached_frames, step.packed)
         steps.make_room(count)
         windows.make_room(sum(self._open.tolist()) + count)
-        numbers = np.array(
-            [actions, step.rewards, np.zeros(count) if terms is None else terms], "d"
-        )
+        terms = np.zeros(count) if terms is None else terms
+        numbers = np.array([actions, step.rewards, terms, *potentials_of(step)], "d")
         flags = np.array([step.terminated, step.truncated, step.life_lost], bool)
         closed = kernels.store(
             *(numbers, flags, self._life_loss_terminal, self._n_step, self._latest, self._open),
@@ -46,7 +45,7 @@ class FusedReplayBuffer(ReplayBuffer):
         span = self.spans(ids, horizon.n_step)
         actions, rewards = np.empty(count, np.int64), np.empty(count, np.float32)
         stacks, sources = np.empty((2, 2, count, spec.stack), np.int64)
-        reading = (gamma, self.clips_rewards, spec.zero_padding)
+        reading = (gamma, self.shaping_weight, self.clips_rewards, spec.zero_padding)
         last = np.ascontiguousarray(span.last_frame)
         steps = self.frames.steps.ring
         kernels.walk(steps, last, span.length, *reading, actions, rewards, stacks, sources)

@@ -29,13 +29,15 @@ def store(
 ) -> int:
     """Writes each env's step and the windows that it closes, and returns how many those are.
 
-    `numbers` has the actions, rewards and terms. `flags` says terminated, truncated and life lost.
+    `numbers` has the actions, rewards, terms and both potentials. `flags` says terminated,
+    truncated and life lost.
     """
     closed = 0
     for env in range(len(latest)):
         step = steps[(first_step + env) % len(steps)]
         step["previous"], step["action"] = latest[env], np.int32(numbers[0, env])
         step["reward"], step["terms"] = numbers[1, env], numbers[2, env]
+        step["potential_before"], step["potential_after"] = numbers[3, env], numbers[4, env]
         step["life_lost"] = flags[2, env]
         latest[env] = first_step + env
         unfinished[env] += 1
@@ -53,6 +55,7 @@ def store(
     read(STEP_COLUMNS),
     *[read("int64")] * 2,
     DOUBLE,
+    DOUBLE,
     BOOL,
     BOOL,
     write("int64"),
@@ -65,6 +68,7 @@ def walk(
     last_frames: Array,
     lengths: Array,
     gamma: float,
+    shaping_weight: float,
     clip: bool,
     zero_padding: bool,
     actions: Array,
@@ -83,7 +87,8 @@ def walk(
         for _ in range(lengths[sample]):
             step = steps[frame % len(steps)]
             reward = np.sign(step["reward"]) if clip else step["reward"]
-            total = (reward + step["terms"]) + gamma * total
+            shaping = gamma * step["potential_after"] - step["potential_before"]
+            total = (reward + step["terms"] + shaping_weight * shaping) + gamma * total
             actions[sample], frame = step["action"], step["previous"]
         rewards[sample] = total
         for side in range(2):

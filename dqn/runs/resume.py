@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from dqn.errors import ConfigError, DamagedFileError, DqnError
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import COMMAND_KEYS, RunFolder, only_run_inside
-from dqn.runs.location import locate
 from dqn.runs.trust import require_trust
 from dqn.settings import Section, Settings, differences
-from dqn.settings.env import LEGACY, with_stored_layout
+from dqn.settings.env import with_stored_layout
 from dqn.settings.fields import read_exponent
 from dqn.settings.identity import Changes, describe, is_fixed, learning_changes
 from dqn.settings.keys import COMMAND, LABEL, roles_of
@@ -85,17 +84,6 @@ def resume_settings(
             "checkpoint has the settings too."
         )
     return settings.with_given_keys([*(overrides or {}), *stored.edits])
-
-
-def with_layout_of_run(settings: Settings) -> Settings:
-    """A repeated command keeps the layout of the run that it began under release 0.1.0."""
-    env = settings.env
-    folder = None if env.is_atari or env.observation != "auto" else locate(settings)
-    if folder and folder.has_run and not settings.resume:
-        with suppress(DqnError):  # the check of the folder reports it
-            if read_settings(folder, verify=False).trained.env.observation == LEGACY:
-                env = env.model_copy(update={"observation": LEGACY})
-    return settings.model_copy(update={"env": env})
 
 
 def check_same_run(folder: RunFolder, stored: Settings, settings: Settings) -> None:

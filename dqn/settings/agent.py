@@ -65,11 +65,13 @@ PROTOCOL_IGNORES_LIVES = Condition(
 
 class MunchausenSettings(Section):
     temperature: Annotated[
-        PositiveFloat, LEARNING("The soft policy's temperature, the paper's tau.", "reward")
+        PositiveFloat, LEARNING("The soft policy's temperature, the paper's tau.", "scaled reward")
     ] = 0.03
     alpha: Annotated[Fraction, LEARNING("Multiplies the log-policy bonus.", "factor")] = 0.9
     lowest: Annotated[
-        Float, Field(le=0), LEARNING("Where that bonus is clipped, the paper's l_0.", "reward")
+        Float,
+        Field(le=0),
+        LEARNING("Where that bonus is clipped, the paper's l_0.", "scaled reward"),
     ] = -1.0
     online_bonus: Annotated[
         bool, LEARNING("Take the bonus from the online network, as BTR does.")
@@ -281,7 +283,8 @@ class AgentSettings(Section):
 
     @property
     def reads_epsilon(self) -> bool:
-        return self.exploration.rule == "epsilon_greedy" or is_plugin(self.exploration.rule)
+        rule = self.exploration.rule
+        return rule in ("epsilon_greedy", "ez_greedy") or is_plugin(rule)
 
     @property
     def plugins(self) -> list[str]:

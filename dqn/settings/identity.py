@@ -5,7 +5,6 @@ import json
 from typing import Any
 
 from dqn.settings import Settings, differences, flatten
-from dqn.settings.env import LEGACY
 from dqn.settings.keys import FIXED, LEARNING, roles_of
 
 Changes = dict[str, tuple[Any, Any]]
@@ -33,8 +32,6 @@ def learning_changes(before: Settings, after: Settings) -> Changes:
 def identity(settings: Settings) -> str:
     """Hashes the departures from the schema's defaults, so that new keys leave it as it is."""
     departures = {key: new for key, (_, new) in learning_changes(Settings(), settings).items()}
-    if settings.env.observation == LEGACY:  # the runs that have it were named before the key
-        del departures["env.observation"]
     return hashlib.sha256(json.dumps(departures, sort_keys=True).encode()).hexdigest()[:8]
 
 

@@ -16,6 +16,8 @@ from dqn.settings.fields import (
 )
 from dqn.settings.keys import FIXED, Condition, Situation
 
+HEAD_RANGE = 10.0
+"""With `scale_values`, a head predicts values from minus this to plus this."""
 CONVOLUTION_STACKS = ("nature", "small", "medium", "efficient")
 Outputs = Annotated[Int, Field(ge=1, le=1024)]
 Encoder = Annotated[
@@ -53,7 +55,7 @@ ENCODER_IS_USED = Condition(
     "this env's observations are vectors, which get the MLP",
 )
 NUMBERS = Condition(
-    lambda now: shows(now, "screen", "image", "vector"), "grids and symbols are not normalised"
+    lambda now: shows(now, "screen", "image", "vector", "grid"), "symbols are not normalised"
 )
 
 
@@ -77,11 +79,26 @@ class CategoricalSettings(Section):
         ),
     ] = 51
     low: Annotated[
-        Float, FIXED("The support's lower end.", "reward", elsewhere="v_min vmin")
-    ] = -10.0
-    high: Annotated[Float, FIXED("The support's upper end.", "reward", elsewhere="v_max vmax")] = (
-        10.0
-    )
+        Float | None,
+        FIXED(
+            "The support's lower end; null follows the returns.", "reward", elsewhere="v_min vmin"
+        ),
+    ] = -HEAD_RANGE
+    high: Annotated[
+        Float | None,
+        FIXED(
+            "The support's upper end; null follows the returns.", "reward", elsewhere="v_max vmax"
+        ),
+    ] = HEAD_RANGE
+
+    def keeping_typed(self, low: float, high: float) -> tuple[float, float]:
+        """Fills in the ends that are null. If such an end is on the wrong side, it moves over."""
+        width = high - low
+        if self.low is not None:
+            low, high = self.low, high if high > self.low else self.low + width
+        if self.high is not None:
+            low, high = low if low < self.high else self.high - width, self.high
+        return low, high
 
 
 class ImplicitSettings(Section):
@@ -149,7 +166,9 @@ class NetworkSettings(Section):
         Float,
         Field(ge=0),
         FIXED(
-            "The error at which the quantile loss turns linear.", "reward", _head_is("qr", "iqn")
+            "The error at which the quantile loss turns linear.",
+            "scaled reward",
+            _head_is("qr", "iqn"),
         ),
     ] = 1.0
     hidden_units: Annotated[
@@ -160,6 +179,17 @@ class NetworkSettings(Section):
     shared_hidden: Annotated[
         bool, FIXED("Give both dueling streams one hidden layer.", "", switched_on("dueling"))
     ] = False
+    dueling_penalty: Annotated[
+        Float,
+        Field(ge=0),
+        FIXED(
+            "Regularised dueling: above 0, this weighs the squares of the value and the "
+            "advantages, and their mean is not subtracted.",
+            "factor",
+            switched_on("dueling"),
+            _head_is("scalar"),
+        ),
+    ] = 0.0
     noisy: Annotated[
         bool, FIXED("Explore through factorised noise in the head. Evaluation has no noise.")
     ] = False
@@ -172,7 +202,21 @@ class NetworkSettings(Section):
         FIXED("How the first weights are drawn: uniform (torch's default), xavier or he."),
     ] = "uniform"
     normalize_input: Annotated[
-        bool, FIXED("Centre and scale observations by those of the warm-up.", "", NUMBERS)
+        bool | Literal["adaptive"],
+        FIXED(
+            "Centre and scale observations by those of the warm-up. adaptive also follows a "
+            "number whose range widens later.",
+            "",
+            NUMBERS,
+        ),
+    ] = False
+    scale_values: Annotated[
+        bool,
+        FIXED(
+            "Learn in units that follow the returns, so that the rewards' own do not matter. On "
+            "wherever rewards are not clipped.",
+            elsewhere="scale_rewards normalize_reward norm_reward reward_scale",
+        ),
     ] = False
     normalize_features: Annotated[
         bool, FIXED("Scale each sample's features to the range from 0 to 1, as SPR does.")
@@ -186,6 +230,12 @@ class NetworkSettings(Section):
             STACKED,
         ),
     ] = 1.0
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The ends of a categorical head's support, in the head's own units."""
+        ends = (-HEAD_RANGE, HEAD_RANGE)
+        return ends if self.scale_values else self.c51.keeping_typed(*ends)
 
     @property
     def head_has_own_loss(self) -> bool:

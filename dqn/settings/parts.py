@@ -52,16 +52,23 @@ PER_ENV = one_of("rule", "per_env_epsilon")
 class ExplorationSettings(Section):
     rule: Annotated[
         str,
-        built_in_or_plugin("epsilon_greedy", "per_env_epsilon", "boltzmann", "noisy"),
+        built_in_or_plugin("epsilon_greedy", "ez_greedy", "per_env_epsilon", "boltzmann", "noisy"),
         LEARNING(
-            "How actions are chosen after the warm-up: epsilon_greedy, per_env_epsilon, "
-            "boltzmann, noisy, or your own as module.Name."
+            "How actions are chosen after the warm-up: epsilon_greedy, ez_greedy, "
+            "per_env_epsilon, boltzmann, noisy, or your own as module.Name."
         ),
     ] = "epsilon_greedy"
     options: Annotated[dict[str, Any], LEARNING("Arguments for your own rule.")] = {}
+    longest_hold: Annotated[
+        Int,
+        Field(ge=1, le=100_000),
+        LEARNING("How long a random action is held at most.", "steps", one_of("rule", "ez_greedy")),
+    ] = 100
     temperature: Annotated[
         PositiveFloat,
-        LEARNING("Divides the Q-values before the softmax.", "reward", one_of("rule", "boltzmann")),
+        LEARNING(
+            "Divides the Q-values before the softmax.", "scaled reward", one_of("rule", "boltzmann")
+        ),
     ] = 0.1
     largest_epsilon: Annotated[
         Fraction, LEARNING("The first env's epsilon.", "probability", PER_ENV)

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from dqn.envs.protocol import describe_protocol
+from dqn.evaluation.tally import shown
 from dqn.networks.cpu.patches import fits_patches
 from dqn.networks.encoders import encoder_name
 from dqn.networks.fused.structure import encoder_obstacle
@@ -127,7 +128,7 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
     parts = {
         f"{encoder} network": True,
         f"{network.head} head": network.head != "scalar",
-        "dueling": network.dueling,
+        "regularised dueling" if network.dueling_penalty else "dueling": network.dueling,
         "noisy": network.noisy,
         f"{agent.target.rule} target": agent.target.rule != "max",
         f"{agent.n_step}-step returns": agent.n_step > 1,
@@ -142,6 +143,7 @@ def _parts(settings: Settings, spec: EnvSpec) -> list[str]:
         **{f"{name} callback": True for name in settings.callbacks},
         "augmentation": agent.augmentation.shift_pixels or agent.augmentation.intensity,
         "clipped rewards" if settings.preprocessing.clip_rewards else "raw rewards": True,
+        "scaled values": network.scale_values,
         "reward terms": agent.rewards.life_penalty.is_on or agent.rewards.plugins,
     }
     return [part for part, present in parts.items() if present]
@@ -173,10 +175,12 @@ def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[fl
         headline += " (evaluating)" if evaluating else " (warming up)"
     score = runner.reporter.recent_score
     details = [
-        "no episode finished yet" if score is None else f"recent score {score:.1f}",
+        "no episode finished yet" if score is None else f"recent score {shown(score)}",
         f"epsilon {runner.epsilon:.3f}",
         f"{speed or progress.steps / runner.watch.seconds:,.0f} steps/s",
     ]
+    if evaluating and runner.tally:
+        details[1:] = [f"played {runner.tally}"]
     minutes = runner.settings.runner.max_minutes
     time_used = 1 - seconds_allowed / (60 * minutes) if minutes else 0
     return max(progress.steps / total, time_used), headline, " | ".join(details)

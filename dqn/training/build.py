@@ -14,10 +14,12 @@ from dqn.agent.gpu.learner import DeviceLearner, DeviceRolloutLearner
 from dqn.agent.guards import Guards
 from dqn.agent.learner import Learner, RolloutLearner
 from dqn.agent.rewards import RewardTerms, build_terms
+from dqn.agent.term_set import weight_at
 from dqn.envs import VectorEnv
 from dqn.evaluation.evaluator import Evaluator
 from dqn.metrics import CollectorDispatcher
 from dqn.networks import build_network
+from dqn.networks.heads import CategoricalHead
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
 from dqn.replay.buffer import frame_room
 from dqn.replay.custom_sampler import CustomSampler
@@ -31,6 +33,7 @@ from dqn.runs.trust import custom_collectors
 from dqn.schedules import Stream, derive_seed
 from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
+from dqn.settings.network import HEAD_RANGE
 from dqn.support.devices import CPU, choose_device, computing_on, seeded, torch_threads
 from dqn.support.hardware import reuse_freed_memory, usable_cores
 from dqn.support.progress import Stopwatch
@@ -98,6 +101,7 @@ def build_replay(settings: Settings, spec: EnvSpec, fused: bool = False) -> Repl
         clip_rewards=protocol.clip_rewards,
         life_loss_terminal=settings.life_loss_terminal,
         compress=buffer.compress,
+        shaping_weight=weight_at(agent.rewards.shaping, 0),
     )
 
 
@@ -142,6 +146,16 @@ def frames_held(settings: Settings, spec: EnvSpec) -> int:
     return frame_room(held, settings.runner.num_envs, settings.agent.n_step, spec)
 
 
+def _largest_return(settings: Settings, agent: Agent, rewards: RewardTerms) -> float:
+    """In the head's units. A categorical head cannot leave its support, and so needs no limit."""
+    gamma = settings.agent.gamma
+    if gamma == 1 or isinstance(agent.online.head, CategoricalHead):
+        return inf
+    if settings.agent.network.scale_values:
+        return max(HEAD_RANGE, 1 / (1 - gamma))
+    return 1 / (1 - gamma) if settings.preprocessing.clip_rewards and not rewards.terms else inf
+
+
 def build_runner(
     settings: Settings,
     spec: EnvSpec,
@@ -152,7 +166,7 @@ def build_runner(
     envs: VectorEnv | None = None,
 ) -> Runner:
     """`cleanup` closes the workers and collectors, and gives torch its thread count back."""
-    runner, metrics, gamma = settings.runner, settings.metrics, settings.agent.gamma
+    runner, metrics = settings.runner, settings.metrics
     reuse_freed_memory()
     cleanup.enter_context(torch_threads(resources.threads))
     cleanup.enter_context(computing_on(resources.device, runner.tf32))
@@ -167,8 +181,10 @@ def build_runner(
     if agent.fused and resources.threads > 1 and not agent.fused.obstacle():
         cleanup.enter_context(agent.fused.helper.running(resources.threads))
     rewards, callbacks = build_rewards(settings, spec), Callbacks(settings, agent, replay, folder)
-    bounded = settings.preprocessing.clip_rewards and gamma < 1 and not rewards.terms
-    guards, watch = Guards(settings.guards, 1 / (1 - gamma) if bounded else inf), Stopwatch(started)
+    guards, watch = (
+        Guards(settings.guards, _largest_return(settings, agent, rewards)),
+        Stopwatch(started),
+    )
     learner = build_learner(settings, resources, agent, replay, guards, watch)
     # Beside a GPU, the trainer's core is the scarce one.
     envs.packs = bool(envs.workers and settings.buffer.compress and resources.device.type != "cpu")

@@ -28,8 +28,6 @@ def cautions(settings: Settings, spec: EnvSpec, of_a_run: bool = True) -> Iterat
         yield "agent.redo recycles the head's units alone, because the encoder is your own."
     elif agent.redo.period_updates and len(spec.seen_parts) > 1:
         yield "agent.redo recycles the head's units alone, because the encoder has branches."
-    if agent.rewards.shaping.potential and agent.horizon.start_gamma is not None:
-        yield "Shaping uses agent.gamma, so it is not potential-based while gamma is annealed."
     if of_a_run:
         yield from _untimely(settings)
     name = settings.choices.get("agent")

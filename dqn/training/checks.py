@@ -77,8 +77,7 @@ def canonical(settings: Settings) -> Settings:
     source = settings.warm_start
     if source and not settings.resume:  # a stored path is a label, and may lead elsewhere by now
         source = str(user_path(source).resolve())
-    spelt = settings.model_copy(update={"env": env, "warm_start": source or None})
-    return resume.with_layout_of_run(spelt)
+    return settings.model_copy(update={"env": env, "warm_start": source or None})
 
 
 def check_settings(settings: Settings, purpose: Purpose = Purpose.TRAIN) -> EnvSpec:

@@ -1,5 +1,7 @@
 """Settings that make no sense together, each with its reason."""
 
+import math
+
 from dqn.envs.protocol import describe_parts
 from dqn.errors import ConfigError
 from dqn.settings import AugmentationSettings, Settings
@@ -80,7 +82,7 @@ def _whole_run(settings: Settings) -> Conflicts:
     return conflicts | {
         "With epsilon 0 throughout and no noisy layers, the agent never explores. Raise "
         "agent.epsilon.start, or set agent.network.noisy=true.": (
-            settings.agent.exploration.rule == "epsilon_greedy"
+            settings.agent.exploration.rule in ("epsilon_greedy", "ez_greedy")
             and not (epsilon.start or epsilon.end or noisy or settings.warm_start)
         ),
         f"This agent's runner.warmup_steps={runner.warmup_steps} does not fit in "
@@ -114,6 +116,10 @@ def _rollout(settings: Settings) -> Conflicts:
 def _agent(settings: Settings) -> Conflicts:
     agent, network = settings.agent, settings.agent.network
     c51, buffer = network.c51, settings.buffer
+    low, high = (
+        -math.inf if c51.low is None else c51.low,
+        math.inf if c51.high is None else c51.high,
+    )
     parts = {
         "agent.network.encoder_options": (network.encoder, network.encoder_options, "encoder"),
         "agent.network.head_options": (network.head, network.head_options, "head"),
@@ -141,8 +147,12 @@ def _agent(settings: Settings) -> Conflicts:
         "has a loss of its own. Set agent.loss=huber.": (
             agent.loss != "huber" and network.head_has_own_loss
         ),
-        f"agent.network.c51.low={c51.low:g} is not below agent.network.c51.high={c51.high:g}. "
-        + LOWER_OR_RAISE: c51.low >= c51.high,
+        f"agent.network.c51.low={low:g} is not below agent.network.c51.high={high:g}. "
+        + LOWER_OR_RAISE: low >= high,
+        "A support follows the returns only with agent.network.scale_values=true. Set that, or "
+        "give agent.network.c51.low and agent.network.c51.high.": (
+            None in (c51.low, c51.high) and not network.scale_values
+        ),
         "agent.network.padding=same has no meaning for the Impala encoder, which always pads, or "
         "for the MLP. Set agent.network.padding=valid.": (
             network.padding == "same" and network.encoder in ("impala", "mlp")

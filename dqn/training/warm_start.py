@@ -1,5 +1,6 @@
 """Beginning a new run from another's weights."""
 
+import copy
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,8 @@ from dqn.agent import Agent
 from dqn.agent.exploration import epsilon_at
 from dqn.envs.protocol import describe_parts
 from dqn.errors import ConfigError, DamagedFileError
-from dqn.networks.q_network import ACTION_ROWS
+from dqn.networks.heads import CategoricalHead
+from dqn.networks.q_network import ACTION_ROWS, QNetwork
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy, find_policy
@@ -31,7 +33,9 @@ class WarmStart:
 
     def apply(self, agent: Agent, settings: Settings, spec: EnvSpec) -> None:
         mapped = partial(self._mapped, actions=spec.num_actions)
-        agent.load_weights(mapped(self.policy.weights, agent.online.weights()))
+        weights = agent.online.weights()
+        units = self._value_scale(agent.online, settings)
+        agent.load_weights(mapped(self.policy.weights | units, weights))
         if self.optimizer:
             fresh = agent.optimizer.state_dict()
             # A loss term is no part of a policy, so it starts afresh, and so do its moments.
@@ -62,6 +66,16 @@ class WarmStart:
             epsilon_at(settings.agent, 0, settings.runner.warmup_steps),
         )
 
+    def _value_scale(self, network: QNetwork, settings: Settings) -> State:
+        """Another task may pay in other units, so there the scale starts afresh."""
+        units, source = copy.deepcopy(network.value_scale), self.policy
+        if (source.env.id, source.env.kwargs) == (settings.env.id, settings.env.kwargs):
+            if source.network.scale_values:
+                return {}
+            has_support = isinstance(network.head, CategoricalHead)
+            units.set_bounds(*(source.network.support if has_support else units.bounds))
+        return {f"value_scale.{name}": v.cpu().numpy() for name, v in units.state_dict().items()}
+
     def _mapped(self, source: State, fresh: State, actions: int) -> State:
         mapped = dict(source)
         for name in fresh:
@@ -73,6 +87,17 @@ class WarmStart:
         return mapped
 
 
+def _may_differ(key: str, theirs: object, ours: object, spec: EnvSpec) -> bool:
+    """Whether the source's weights mean the same under our value of this key."""
+    has_grid = any(part.kind == "grid" for part in spec.seen_parts)
+    return bool(
+        key in ("initialization", "noise_sigma")  # these only decide the first weights
+        or (key == "scale_values" and ours)
+        or (key in ("c51.low", "c51.high") and ours is None)
+        or (key == "normalize_input" and theirs and ours and not has_grid)
+    )
+
+
 def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
     """Takes only arrays from the source, so nothing that it names is ever imported."""
     if settings.warm_start is None:
@@ -82,7 +107,7 @@ def read_warm_start(settings: Settings, spec: EnvSpec) -> WarmStart | None:
     unlike = [
         f"agent.network.{key} is {theirs} there and {ours} here"
         for key, (theirs, ours) in differences(policy.network, settings.agent.network).items()
-        if key not in ("initialization", "noise_sigma")  # these only decide the first weights
+        if not _may_differ(key, theirs, ours, spec)
     ]
     if (there := describe_parts(policy.spec)) != (here := describe_parts(spec)):
         if not (policy.spec.parts or spec.parts):

@@ -22,7 +22,7 @@ from dqn.networks import QNetwork, Use, build_network
 from dqn.networks.fused.passes import Pass
 from dqn.settings import AgentSettings, AugmentationSettings
 from dqn.support.devices import CPU
-from dqn.types import EnvSpec
+from dqn.types import EnvSpec, Part, byte_spans
 
 from batches import batch_of
 
@@ -37,7 +37,28 @@ FAST = {
     "still_gain": 0.25,
 }
 SOFT = {"rule": "munchausen", "munchausen": {"temperature": 0.5}}
+VECTORS = EnvSpec((5,), "float32", 2, tuple("abc"))
+PLANES = Part((), "grid", (3, 5, 18), "bool")
+PARTS = (
+    Part(("map",), "symbols", (2, 4, 4), "uint8", count=3),
+    Part(("heat",), "grid", (1, 4, 3), "float32"),
+    Part(("side",), "discrete", (1,), "int64", count=3),
+    Part(("speed",), "vector", (2,), "float32"),
+    Part(("action_mask",), "mask", (3,), "bool"),
+)
+MASKED = EnvSpec((byte_spans(PARTS)[1],), "uint8", 1, tuple("abc"), parts=PARTS)
+SCALED = {"scale_values": True, "normalize_input": "adaptive", "grid_channels": (4, 5)}
+REGULARISED = {**SCALED, "dueling": True, "dueling_penalty": 0.3}
 CASES = {
+    "vectors": {"network": {}, "spec": VECTORS},
+    "regularised": {"network": {**REGULARISED, "layer_norm": True}, "spec": VECTORS},
+    "planes": {
+        "network": {**REGULARISED, "shared_hidden": True, "conv_layer_norm": True},
+        "spec": EnvSpec(PLANES.shape, "bool", 1, tuple("abc"), parts=(PLANES,)),
+    },
+    "masked": {"network": SCALED, "target": {"rule": "double"}, "spec": MASKED},
+    "soft masked": {"network": {**SCALED, "head": "c51"}, "target": SOFT, "spec": MASKED},
+    "scaled hl_gauss": {"network": {**SCALED, "head": "hl_gauss"}},
     "nature": {"network": {"encoder": "nature"}},
     "efficient": {"network": {"encoder": "efficient"}, "loss": "mse"},
     "padded nature": {"network": {"encoder": "nature", "padding": "same"}, "loss": "half_mse"},
@@ -88,6 +109,8 @@ def make_agent(fused=True, spec=SPEC, bootstraps=True, dtype=torch.float32, **ch
         for which in ("online", "target", "policy"):
             for parameter in agent.parameters(which).values():
                 parameter += torch.from_numpy(rng.normal(0, 0.02, parameter.shape).astype("f4"))
+    for network in {agent.online, agent.target, agent.policy} - {None}:
+        network.value_scale.set_bounds(-2, 8)
     if settings.network.normalize_input:
         agent.fit_normalizer(screens(rng, 20, spec))
         for network in {agent.online, agent.target, agent.policy}:
@@ -97,12 +120,25 @@ def make_agent(fused=True, spec=SPEC, bootstraps=True, dtype=torch.float32, **ch
 
 def screens(rng, count, spec=SPEC):
     """Sprites on stripes, so that windows repeat both within a screen and across the batch."""
+    if not spec.is_image:
+        return other_observations(rng, count, spec)
     images = np.zeros((count, *spec.observation_shape), np.uint8)
     images[:, :, ::8] = 90
     for channel in images.reshape(-1, *images.shape[2:]):
         for top, left in rng.integers(len(channel), size=(3, 2)):
             channel[top : top + 3, left : left + 2] = rng.choice([140, 255])
     return images
+
+
+def other_observations(rng, count, spec):
+    if not spec.is_packed:
+        return rng.integers(2, size=(count, *spec.observation_shape)).astype(spec.dtype)
+    rows = np.zeros((count, *spec.frame_shape), np.uint8)
+    for part, span in zip(spec.parts, spec.spans, strict=True):
+        values = rng.integers(2 if part.dtype == "bool" else 3, size=(count, *part.shape))
+        rows[:, span] = values.astype(part.dtype).reshape(count, -1).view(np.uint8)
+    rows[:, spec.spans[-1].start + 1] = 1  # so that some action is legal
+    return rows
 
 
 def make_batch(rng, spec=SPEC, count=COUNT, bootstraps=True):
@@ -112,6 +148,7 @@ def make_batch(rng, spec=SPEC, count=COUNT, bootstraps=True):
         rng.choice([-2.5, 0, 0.3, 1], count),
     )
     states, next_states = screens(rng, count, spec), screens(rng, count, spec)
+    actions = spec.random_actions(states, rng) if spec.is_masked else actions
     return batch_of(states, actions, rewards, next_states, discounts, rng.random(count))
 
 

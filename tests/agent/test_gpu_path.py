@@ -14,7 +14,7 @@ from dqn.agent.transfer import to_device
 from dqn.replay import ReplayBuffer
 
 from batches import assert_follows, pixel_agent, pixel_batch
-from running import CARTPOLE, FAMILY, assert_same_run, run
+from running import CARTPOLE, FAMILY, PLAIN_CARTPOLE, assert_same_run, run
 
 
 class Recorder(TorchDispatchMode):
@@ -84,7 +84,7 @@ def test_without_a_compiler_the_run_warns_and_learns_the_same(monkeypatch, capsy
     run(*CARTPOLE, "run_dir=run", "runner.compile=true")
     printed = capsys.readouterr()
     assert (printed.out + printed.err).count("runs uncompiled") == 1
-    run(*CARTPOLE, "run_dir=plain")
+    run(*PLAIN_CARTPOLE, "run_dir=plain")
     assert_same_run("run", "plain")
 
 
@@ -112,7 +112,7 @@ def test_bfloat16_is_near_float32_and_stays_inside_the_encoder():
 def test_prefetching_keeps_one_batch_ahead(monkeypatch):
     sample, draws = ReplayBuffer.sample, []
     monkeypatch.setattr(ReplayBuffer, "sample", lambda *given: draws.append(1) or sample(*given))
-    assert run(*CARTPOLE, "buffer.prefetch=true")["updates"] == len(draws) - 1 == 62
+    assert run(*PLAIN_CARTPOLE, "buffer.prefetch=true")["updates"] == len(draws) - 1 == 62
 
 
 @pytest.mark.parametrize("way", ["meta", pytest.param("compiled", marks=pytest.mark.slow)])

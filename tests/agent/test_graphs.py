@@ -187,7 +187,10 @@ def test_a_graphs_operations_stay_on_the_device(name, trained, monkeypatch):
     monkeypatch.setattr(graphs, "_agree", lambda *_: True)
     while runner.replay.size < 26:
         runner.step()
-    learner._compared, learner._needs_fit = True, False
+    learner._compared = True
+    # Like a review, a calibration waits for the device between graphs.
+    monkeypatch.setattr(runner.agent, "calibrate", lambda *_: None)
+    monkeypatch.setattr("dqn.agent.learner.has_outsized_reward", lambda *_: False)
     runner.agent.optimizer.step = runner.agent.optimizer.step_by_formula  # meta lacks the fused one
     for _ in range(4):
         learner._waited = 10**6  # for a whole rollout

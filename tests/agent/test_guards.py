@@ -18,6 +18,7 @@ from dqn.training import build
 
 from running import (
     CARTPOLE,
+    PLAIN_CARTPOLE,
     checkpoint_state,
     episodes,
     run,
@@ -113,7 +114,8 @@ def test_a_bad_update_touches_nothing(link, value, monkeypatch, capsys):
             untouched.append(updates)
 
     monkeypatch.setattr(Learner, "learn", watched)
-    result = run(*CARTPOLE, "buffer=prioritized", "run_dir=run", "runner.total_steps=300")
+    cartpole = PLAIN_CARTPOLE if link == "Loss" else CARTPOLE
+    result = run(*cartpole, "buffer=prioritized", "run_dir=run", "runner.total_steps=300")
     assert untouched == [20]
     assert (result["status"], result["guards"]) == ("finished", {link: 1})
     assert f"Non-finite {link.lower()} at step 266" in capsys.readouterr().out
@@ -176,9 +178,9 @@ def test_a_wild_learning_rate_fails_and_a_lower_one_goes_on(iteration):
     assert (result["status"], result["guards"]) == ("finished", {})
 
 
-@pytest.mark.parametrize("clipped", [True, False])
-def test_huge_q_values_warn_if_rewards_are_clipped(clipped, capsys):
+@pytest.mark.parametrize(("clipped", "scaled"), [(True, False), (False, True), (False, False)])
+def test_huge_q_values_warn_if_rewards_have_a_unit(clipped, scaled, capsys):
     wild = ["agent.optimizer.learning_rate=5", "agent.network.layer_norm=false"]
-    result = run(*CARTPOLE, *wild, f"preprocessing.clip_rewards={clipped}")
-    assert ("Divergence" in result["guards"]) == clipped
-    assert capsys.readouterr().out.count("Q-values are diverging") == clipped
+    units = [f"preprocessing.clip_rewards={clipped}", f"agent.network.scale_values={scaled}"]
+    assert ("Divergence" in run(*CARTPOLE, *wild, *units)["guards"]) == (clipped or scaled)
+    assert capsys.readouterr().out.count("Q-values are diverging") == (clipped or scaled)

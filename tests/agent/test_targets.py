@@ -53,7 +53,7 @@ def record(network):
     passes = []
 
     def hook(_, inputs, prediction):
-        arrays = [None if t is None else t.detach().double().numpy() for t in prediction]
+        arrays = [None if t is None else t.detach().double().numpy() for t in prediction[:3]]
         passes.append((inputs[1], *arrays))
 
     network.head.register_forward_hook(hook)

@@ -19,6 +19,8 @@ from dqn.training.session import make_plan
 
 from running import run, toy
 
+PRESETS = ["small", "cartpole", "acrobot", "mountaincar", "lunarlander", "minatar", "minigrid"]
+
 
 @pytest.mark.parametrize(
     ("typed", "value"), [("1e6", 10**6), ("2.5e5", 250_000), ("1_000_000", 10**6), ("1E3", 1000)]
@@ -39,7 +41,7 @@ def test_integers(typed, value):
         ("env=Q*bert", "qbert"),
         ("env=ALE/TicTacToe3D-v5", "tic_tac_toe_3d"),
         ("env=gym env.id=ALE/Pitfall2-v5", "pitfall2"),
-        ("env=CartPole-v1", "CartPole-v1"),
+        ("env=CartPole-v1 preprocessing.clip_rewards=true", "CartPole-v1"),
         ("env=gym env.id=Blackjack-v1 preprocessing.clip_rewards=true", "Blackjack-v1"),
         ("env=ALE/Blackjack-v5", "blackjack"),
     ],
@@ -217,9 +219,38 @@ def test_another_envs_rewards_are_clipped_only_on_request(before):
     assert load_settings([*other, "preprocessing.clip_rewards=true"]).preprocessing.clip_rewards
 
 
+def test_keys_that_follow_others_read_them_as_the_schema_does():
+    assert load_settings(["preprocessing.clip_rewards=no"]).agent.network.scale_values
+    assert load_settings(["env=cartpole", "agent.n_step=3"]).agent.target.period_steps == 192
+    with pytest.raises(ConfigError, match=r"^agent\.n_step=abc[^\n]*$"):
+        load_settings(["env=cartpole", "agent.n_step=abc"])
+
+
 def test_an_env_id_means_the_same_with_env_gym_and_without():
     plain, gym = (load_settings([*group, "env.id=Acrobot-v1"]) for group in ([], ["env=gym"]))
-    assert identity(plain) == identity(gym)
+    assert (identity(plain), plain.choices) == (identity(gym), gym.choices)
+
+
+@pytest.mark.parametrize(
+    ("typed", "agent"),
+    [
+        *((f"env={preset}", "general") for preset in PRESETS),
+        ("env=gym env.id=Acrobot-v1", "general"),
+        ("env=acrobot agent=dqn", "dqn"),
+        ("env=breakout", "dqn"),
+    ],
+)
+def test_the_default_agent_follows_the_env(typed, agent):
+    assert load_settings(typed.split()).choices["agent"] == agent
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_sets_only_its_env_its_budget_and_its_sizes(preset):
+    budget = {"runner.total_steps", "runner.iteration_steps", "runner.warmup_steps"}
+    budget |= {"agent.steps_per_update"}
+    budget |= {"agent.optimizer.decay_steps", "agent.epsilon.decay_steps", "runner.num_envs"}
+    changed = differences(load_settings(["env=gym"]), load_settings([f"env={preset}"]))
+    assert {key for key in changed if not key.startswith(("env.", "choices."))} <= budget
 
 
 def test_dqn_is_plain_dqn_on_cartpole():

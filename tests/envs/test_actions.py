@@ -52,7 +52,7 @@ def uniform_rule(batch, next_q, online, target):
 @pytest.mark.parametrize("rule", ["max", "double", "munchausen", uniform_rule])
 def test_a_target_values_only_legal_actions(rule):
     keys = ("agent.target.munchausen.alpha=0",) * (rule == "munchausen")
-    settings = api.configure(*shaped("Trap"), MASKED, "agent.gamma=0.5", *keys)
+    settings = api.configure(*shaped("Trap"), MASKED, "agent=dqn", "agent.gamma=0.5", *keys)
     replay, agent = api.make_replay(settings), api.make_agent(settings, target_rule=rule)
     with api.make_envs(settings) as envs:
         api.collect(envs, replay, 2)

@@ -1,6 +1,5 @@
 """Each kind of observation keeps its shape and its values, from the env to the exported file."""
 
-import json
 import tarfile
 from pathlib import Path
 
@@ -180,9 +179,7 @@ def test_a_run_of_the_release_keeps_its_layout():
     with tarfile.open(Path(__file__).with_name("flattened-0.1.0.tar.xz")) as archive:
         archive.extractall(filter="data")
     (folder,) = Path("outputs/lake").iterdir()
-    command = json.loads(Path("command.json").read_text())
-    assert dqn("train", *command, "runner.total_steps=80") == 0
-    assert list(Path("outputs/lake").iterdir()) == [folder]
+    assert dqn("train", f"resume={folder}", "runner.total_steps=80") == 0
     assert summary(folder)["steps"] == 80
     assert Policy.load(folder / "policy.safetensors").spec.observation_shape == (16,)
     assert dqn("evaluate", "checkpoint=released.safetensors", "episodes=1") == 0

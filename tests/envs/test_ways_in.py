@@ -25,7 +25,7 @@ def played(steps=60, **env):
 
 def test_a_wrapper_changes_what_is_learned_from_and_not_the_score():
     wrapper = "env.wrappers=[shaped_envs.Scaled,{_target_:shaped_envs.Scaled,factor:-1}]"
-    trained = api.train(*shaped(), wrapper)
+    trained = api.train(*shaped(), "agent=dqn", wrapper)
     assert 7 <= trained.episodes()["score"].min() <= trained.episodes()["score"].max() <= 21
     with pytest.raises(DqnError, match=r"shaped_envs\.Scaled.*trust=true"):
         api.load_policy(trained)

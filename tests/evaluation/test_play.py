@@ -329,7 +329,8 @@ def test_a_newer_file_gives_only_its_weights_and_only_if_they_are_wanted():
     policy = make_policy(*WALK)
     with playing(follow=False) as page:
         before = q_values(page.until())
-        diverged = {name: array * np.nan for name, array in policy.weights.items()}
+        diverged = {n: a if a.dtype == bool else a * np.nan for n, a in policy.weights.items()}
+        diverged = {name: np.asarray(array) for name, array in diverged.items()}
         replace(policy, steps=7, weights=diverged).save(POLICY)
         page.send(step=True)
         assert page.until(step=1)["policy_steps"] == 0

@@ -15,7 +15,8 @@ def make_policy(*overrides):
     spec = describe_env(settings.env, settings.preprocessing)
     network = build_network(spec, settings.agent.network)
     if network.scaler.needs_fit:
-        network.scaler.fit(np.random.default_rng(0).integers(99, size=(4, *spec.observation_shape)))
+        seen = np.random.default_rng(0).integers(99, size=(4, *spec.observation_shape))
+        network.scaler.fit(seen.astype(spec.dtype))
     own = (settings.env, settings.preprocessing, settings.agent.network)
     policy = Policy(*own, spec, network.weights(), steps=0)
     policy.save(Path("policy.safetensors"))

@@ -27,7 +27,7 @@ from dqn.training.session import train
 from dqn.training.supervisor import RunSupervisor
 
 ROOT = Path(__file__).parents[2]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "tests/helpers")}
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "tests/helpers")))}
 ENVIRONMENT.pop("HYDRA_FULL_ERROR", None)
 
 # A few hundred steps that still wrap the ring, copy the target and end several games.
@@ -49,7 +49,8 @@ SMALL = [
     "agent.policy_average_updates=5",
     "metrics.frequent_period_steps=50",
 ]
-CARTPOLE = ["env=cartpole", *SMALL]
+CARTPOLE = ["env=cartpole", "agent=dqn", *SMALL]
+PLAIN_CARTPOLE = [*CARTPOLE, "runner.fused=false"]  # for a test that watches the plain code
 
 FAMILY = "dqn double dueling per c51 qr iqn mdqn rainbow der drq pqn btr".split()  # noqa: SIM905
 
@@ -60,7 +61,7 @@ def atari(game):
 
 def toy(name, **kwargs):
     options = [f"+env.kwargs.{key}={value}" for key, value in kwargs.items()]
-    return ["env=gym", f"env.id=toy_envs:{name}-v0", *SMALL, *options]
+    return ["env=gym", "agent=dqn", f"env.id=toy_envs:{name}-v0", *SMALL, *options]
 
 
 _packaged_settings = cache(load_settings)

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from dqn.envs import VectorEnv, describe_env, make_game
-from dqn.networks import Use, build_network, patches
+from dqn.networks import Use, build_network
+from dqn.networks.cpu import patches
 from dqn.settings import EnvSettings, NetworkSettings, Preprocessing
 from dqn.types import EnvSpec
 

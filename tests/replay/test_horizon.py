@@ -70,7 +70,7 @@ def from_mirror(mirror, batch, horizon):
     slots = torch.from_numpy(batch.ids % mirror.host.capacity)
     gamma = torch.tensor(horizon.gamma, dtype=torch.float64)
     found = mirror.gather(slots, horizon.n_step, gamma)._asdict()
-    sequences = mirror.sequences(slots, horizon.sequence_steps)
+    sequences = mirror.sequences(slots, horizon.sequence_steps, gamma)
     found |= {f"sequence_{n}": t for n, t in zip(Sequences._fields, sequences, strict=True)}
     return replace(batch, **{name: tensor.numpy() for name, tensor in found.items()})
 

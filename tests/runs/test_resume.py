@@ -141,7 +141,7 @@ def test_changed_settings_are_applied_and_logged(capsys):
     changes = ["agent.optimizer.learning_rate=1e-5", "agent.steps_per_update=2"]
     result = run("resume=run", "env=cartpole", *changes, "agent.optimizer.decay_steps=0")
     assert "agent.optimizer.learning_rate from 0.001 to 1e-05" in capsys.readouterr().out
-    assert scalars("run")["Learner/LearningRate"][-1][1] == pytest.approx(1e-6)
+    assert scalars("run")["Learner/LearningRate"][-1][1] == pytest.approx(1e-5 * 0.05)
     assert result["updates"] == 200 // 8 + 300 // 2
     assert not result["exact"]
     assert result["provenance"]["restarts"][0]["changed"]["agent.steps_per_update"] == (8, 2)
@@ -200,7 +200,7 @@ def test_a_lost_replay_is_refilled_by_the_policy_with_no_burst(dropped, capsys, 
     monkeypatch.setattr(Agent, "act", lambda s, o, e: epsilons.add(e) or act(s, o, e))
     result = run("resume=run", "runner.total_steps=800")
     assert "Warning: This resume is not exact: the replay is missing" in capsys.readouterr().out
-    assert (result["updates"], result["exact"], epsilons) == ((500 + 100) // 8, False, {0.05})
+    assert (result["updates"], result["exact"], epsilons) == ((500 + 100) // 8, False, {0.01})
 
 
 def test_a_folder_that_holds_something_else_is_left_alone():

@@ -104,7 +104,7 @@ def test_pqn_has_no_target_network_and_two_passes_over_each_rollout():
     assert "target" not in checkpoint_state("run")["agent"]["networks"]
 
 
-@pytest.mark.parametrize(("noisy", "epsilon"), [(True, 0), (False, 0.05)])
+@pytest.mark.parametrize(("noisy", "epsilon"), [(True, 0), (False, 0.01)])
 def test_rainbow_without_noise_explores_by_epsilon(noisy, epsilon):
     run("env=cartpole", "agent=rainbow", *SMALL, f"agent.network.noisy={noisy}", "run_dir=run")
     assert scalars("run")["Exploration/Epsilon"][-1][1] == pytest.approx(epsilon)

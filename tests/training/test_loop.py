@@ -17,6 +17,7 @@ from dqn.types import EnvSpec
 
 from running import (
     CARTPOLE,
+    PLAIN_CARTPOLE,
     atari,
     checkpoint_state,
     episodes,
@@ -135,6 +136,7 @@ def test_every_batch_equals_a_naive_reference(seed, monkeypatch):
     monkeypatch.setattr(Agent, "act", checked_act)
     run(
         *CARTPOLE,
+        "agent.network.encoder=mlp",
         "run_dir=run",
         "runner.eval_episodes=0",
         "agent.gamma=0.5",
@@ -189,7 +191,12 @@ def test_acting_learning_and_sampling_follow_their_schedules(monkeypatch):
     acts, updates = (record_calls(monkeypatch, Agent, name) for name in ("act", "update"))
     draws = record_calls(monkeypatch, ReplayBuffer, "sample")
     run(
-        *(*CARTPOLE, "buffer=prioritized", "runner.total_steps=300", "runner.eval_episodes=0"),
+        *(
+            *PLAIN_CARTPOLE,
+            "buffer=prioritized",
+            "runner.total_steps=300",
+            "runner.eval_episodes=0",
+        ),
         *("agent.epsilon.start=0.7", "agent.epsilon.end=0.1", "buffer.importance_steps=200"),
     )
     epsilons = [1 if step < 100 else 0.7 - 0.002 * (step - 100) for step in range(0, 300, 2)]
@@ -203,7 +210,12 @@ def test_acting_learning_and_sampling_follow_their_schedules(monkeypatch):
 def test_priorities_are_the_td_errors_to_the_exponent(monkeypatch):
     updates = record_calls(monkeypatch, Agent, "update")
     draws = record_calls(monkeypatch, ReplayBuffer, "sample")
-    run(*CARTPOLE, "buffer=prioritized", "buffer.priority_exponent=0.7", "runner.total_steps=150")
+    run(
+        *PLAIN_CARTPOLE,
+        "buffer=prioritized",
+        "buffer.priority_exponent=0.7",
+        "runner.total_steps=150",
+    )
     ((replay, *_), batch), (_, result) = draws[-1], updates[-1]
     expected = (result.td_errors.abs().numpy() + 0.001) ** 0.7
     np.testing.assert_allclose(replay.sampler.priorities[batch.ids], expected, rtol=1e-5)
@@ -211,11 +223,11 @@ def test_priorities_are_the_td_errors_to_the_exponent(monkeypatch):
 
 def test_evaluation_plays_the_averaged_policy(monkeypatch):
     acts = record_calls(monkeypatch, Agent, "act")
-    passes = record_calls(monkeypatch, QNetwork, "predict")
+    passes = record_calls(monkeypatch, QNetwork, "q_values")
     run(*CARTPOLE, "runner.total_steps=150")
     (agent, *_), _ = acts[0]
     assert agent.policy is not agent.online
-    assert {network for (network, _, use, _), _ in passes if use is Use.GREEDY} == {agent.policy}
+    assert {network for (network, _, use), _ in passes if use is Use.GREEDY} == {agent.policy}
 
 
 def test_only_the_seed_decides_the_weights():
@@ -294,7 +306,7 @@ def test_lambda_returns_equal_the_weighted_sum_of_n_step_returns(seed, monkeypat
     monkeypatch.setattr(learner.RolloutLearner, "learn", learn)
     monkeypatch.setattr(Agent, "update", checked_update)
     run(
-        *CARTPOLE,
+        *(*CARTPOLE, "agent.network.encoder=mlp", "agent.network.scale_values=false"),
         *("agent=pqn", "runner.eval_episodes=0", "agent.gamma=0.5", "agent.batch_size=4"),
         *(f"runner.num_envs={envs}", f"buffer.rollout_steps={length}", "agent.steps_per_update=4"),
         *(f"buffer.trace_lambda={trace}", f"agent.life_loss_terminal={lives}"),

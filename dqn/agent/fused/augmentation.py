@@ -12,6 +12,8 @@ from dqn.types import Array
 
 def fused_augment(pixels: Tensor, settings: AugmentationSettings) -> Tensor:
     """`pixels` are bytes on the CPU, as (batch, channels, height, width)."""
+    if not (settings.shift_pixels or settings.intensity):
+        return pixels
     images, count = pixels.contiguous().numpy(), len(pixels)
     if settings.shift_pixels:
         shifts = draw_shifts(count, settings.shift_pixels, pixels.device).view(2, count).numpy()

@@ -96,17 +96,18 @@ class FusedUpdate:
             if batch.weights is not None:
                 shares *= batch.weights.numpy()
             gradient *= shares[:, None]
+            losses = losses + self._online.penalties()
             with self._helper.together():
-                self._online.backward(gradient, actions, self._helper.defer)
+                self._online.backward(gradient, actions, shares, self._helper.defer)
             frozen = [p for p in self._parameters if not p.requires_grad or p in self._unknown]
             for parameter in frozen:
                 self._gradients.tensor(parameter).zero_()
             loss, norm = float((losses * shares).sum()), self._gradients.norm(self._helper)
-            mean_q = outputs.q_values[np.arange(count), actions].sum() / count
-            largest_q, largest_target = (
-                np.abs(outputs.q_values).max(),
-                np.abs(targets.expected).max(),
+            q_values, expected = map(
+                self._online.in_env_units, (outputs.q_values, targets.expected)
             )
+            mean_q = q_values[np.arange(count), actions].sum() / count
+            largest_q, largest_target = np.abs(q_values).max(), np.abs(expected).max()
             statistics = np.array([loss, mean_q, largest_q, largest_target, norm], np.float32)
         skip = not math.isfinite(loss + norm + float(largest_target))
         skipped = torch.from_numpy(np.array(skip))
@@ -130,10 +131,14 @@ class FusedUpdate:
 
     def _predict(self, batch: DeviceBatch) -> tuple[Outputs, Targets]:
         """Runs the passes side by side, and then the target rule."""
-        plain, found = self._plain, dict[Pass, Outputs]()
+        plain, found, seen = self._plain, dict[Pass, Outputs](), dict[Pass, Array]()
 
         def run(chosen: Pass, observations: Tensor) -> None:
-            found[chosen] = chosen.forward(observations.contiguous().numpy())
+            seen[chosen] = observations.contiguous().numpy()
+            found[chosen] = chosen.forward(seen[chosen])
+
+        def q_values_of(chosen: Pass) -> Tensor:
+            return torch.from_numpy(chosen.in_env_units(found[chosen].q_values, seen[chosen]))
 
         def start(chosen: Pass, observations: Tensor, use: Use) -> None:
             chosen.draw_noise(len(observations), use)
@@ -153,12 +158,12 @@ class FusedUpdate:
 
         def for_rule(observations: Tensor, /, *, use: Use = Use.EXPLORE) -> Tensor:
             assert self._for_rule
-            return torch.from_numpy(found[self._for_rule].q_values)
+            return q_values_of(self._for_rule)
 
         outputs = found[self._online]
         if self._target:
             following = found[self._target]
-            backup = plain.rule(batch, torch.from_numpy(following.q_values), for_rule, for_rule)
+            backup = plain.rule(batch, q_values_of(self._target), for_rule, for_rule)
             policy, rewards, discounts = (part.contiguous().numpy() for part in backup)
         else:  # the rewards are whole returns
             following = Outputs(*map(np.zeros_like, outputs))
@@ -166,5 +171,7 @@ class FusedUpdate:
             rewards, discounts = (
                 part.contiguous().numpy() for part in (batch.rewards, batch.discounts)
             )
+        if plain.online.value_scale.is_on:
+            rewards = (rewards - (1 - discounts) * self._online.offset) / self._online.scale
         expected = rewards + discounts * (policy * following.q_values).sum(1)
         return outputs, Targets(policy, rewards, discounts, following, expected)

@@ -67,6 +67,7 @@ class DeviceLearner(Learner):
         return self.actor.act(observations, epsilon)
 
     def learn(self, steps: int, new_steps: int) -> None:
+        self._set_shaping_weight(steps)
         self._catch_up()
         if self.mirror and not self._compared and self.is_ready(new_steps):
             self._compared = True
@@ -138,7 +139,7 @@ class DeviceLearner(Learner):
         found = self.mirror.gather(slots, n_step, gamma)
         if returns is not None:
             found = found._replace(rewards=returns, discounts=torch.zeros_like(returns))
-        sequences = self.mirror.sequences(slots, sequence_steps) if sequence_steps else ()
+        sequences = self.mirror.sequences(slots, sequence_steps, gamma) if sequence_steps else ()
         return with_sequences([*found, weights], sequences)
 
     def _update(self, steps: int, drawn: Drawn) -> None:

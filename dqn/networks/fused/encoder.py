@@ -4,6 +4,7 @@ A feature map is its distinct rows of channels, with `places`, which says which 
 The first map's rows are cells of pixels, as wide and high as the first convolution's stride.
 """
 
+from abc import ABC, abstractmethod
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ def _grid(*axes: tuple[int, int]) -> Array:
     return offsets
 
 
-class _Distinct:
+class Distinct:
     """Finds the distinct windows of a batch. `corners` and `words` are offsets in bytes."""
 
     def __init__(
@@ -101,7 +102,7 @@ class _Cells:
         across = np.minimum(np.arange(0, side * depth, WORD_BYTES), side * depth - WORD_BYTES)
         lines = _grid((channels, height * width), (side, width))
         corners, words = self._corners * depth, np.add.outer(lines * depth, across).ravel()
-        self._distinct = _Distinct(capacity, corners, words, channels, scaler.normalize)
+        self._distinct = Distinct(capacity, corners, words, channels, scaler.normalize)
         self._scale_cells = kernels.scale_cells if depth == 1 else kernels.scale_float_cells
         self._rows = empty(capacity * len(self._corners), len(self._offsets))
         zeros = np.zeros(channels * height * width, np.float32)
@@ -163,7 +164,7 @@ class _Convolution:
         self._pointwise, self._cell = side == stride == 1, cell
         if not self._pointwise:
             window = _grid((side, width), (side, 1))
-            self._distinct = _Distinct(capacity, self._corners * WORD_BYTES, window * WORD_BYTES)
+            self._distinct = Distinct(capacity, self._corners * WORD_BYTES, window * WORD_BYTES)
             self._offsets = _grid((side, width), (cell, 0), (side, 1))
             self._lines = _grid((side, 0), (cell, 1), (side, 0)).astype(np.int32)
             self._index = empty(most, len(self._offsets), dtype=torch.int32)
@@ -193,22 +194,29 @@ class _Convolution:
             self._gather.backward(into)
 
 
-class Encoder:
-    """Equals `encoder(scaler(observations))`, for up to `capacity` observations."""
+class Convolutions(ABC):
+    """Runs blocks on a map of `size` cells, each of which is `cell` lines of `cell` pixels."""
 
-    def __init__(self, network: QNetwork, capacity: int, gradient_of: GradientOf | None) -> None:
-        blocks = convolutions(network.encoder)
-        self._cells_of = cache(partial(_Cells, network, blocks[0], capacity))
+    def __init__(
+        self,
+        blocks: list[Convolution],
+        size: tuple[int, int],
+        cell: int,
+        capacity: int,
+        gradient_of: GradientOf | None,
+    ) -> None:
         self._convolutions: list[_Convolution] = []
-        size, cell = self._cells_of(1).size, blocks[0].layer.stride[0]
         for parts in blocks:
             last = _Convolution(parts, size, cell, capacity, gradient_of)
             self._convolutions.append(last)
             size, cell = last.size, 1
         self._flatten = _Gather(capacity, size[0] * size[1] * last.layer.width, bool(gradient_of))
 
-    def forward(self, observations: Array) -> Array:
-        maps = self._cells_of(observations.itemsize).forward(observations)
+    @abstractmethod
+    def cells(self, inputs: Array) -> FeatureMap: ...
+
+    def forward(self, inputs: Array) -> Array:
+        maps = self.cells(inputs)
         for convolution in self._convolutions:
             maps = convolution.forward(*maps)
         return self._flatten.forward(*maps)
@@ -223,3 +231,16 @@ class Encoder:
         self._flatten.backward(stack[-1].gradient)
         for depth in reversed(range(len(stack))):
             stack[depth].backward(defer, stack[depth - 1].gradient if depth else None)
+
+
+class PixelEncoder(Convolutions):
+    """Equals `encoder(scaler(observations))`, for up to `capacity` observations."""
+
+    def __init__(self, network: QNetwork, capacity: int, gradient_of: GradientOf | None) -> None:
+        blocks = convolutions(network.encoder)
+        self._cells_of = cache(partial(_Cells, network, blocks[0], capacity))
+        size, cell = self._cells_of(1).size, blocks[0].layer.stride[0]
+        super().__init__(blocks, size, cell, capacity, gradient_of)
+
+    def cells(self, inputs: Array) -> FeatureMap:
+        return self._cells_of(inputs.itemsize).forward(inputs)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dqn.networks.fused.buffers import as_array
-from dqn.networks.fused.encoder import Encoder
+from dqn.networks.fused.encoder import PixelEncoder
 from dqn.networks.q_network import QNetwork
 
 
@@ -20,7 +20,7 @@ class _Buffers:
         self.gradients: dict[Tensor, Tensor] = {
             parameter: torch.empty_like(parameter) for parameter in network.encoder.parameters()
         }
-        self.encoder = Encoder(network, capacity, lambda p: as_array(self.gradients[p]))
+        self.encoder = PixelEncoder(network, capacity, lambda p: as_array(self.gradients[p]))
         self.graph: Callable[[], object] = lambda: None
 
 

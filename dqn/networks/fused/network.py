@@ -42,13 +42,16 @@ class FusedNetwork:
         return self._look()[1]
 
     def reads(self, observations: Array) -> bool:
-        """Whether these are the pixels that the passes were made for."""
-        fits = observations.shape[1:] == self.network.spec.observation_shape
-        return fits and observations.dtype == np.uint8 and len(observations) > 0
+        """Whether these are the observations that the passes were made for."""
+        spec = self.network.spec
+        fits = observations.shape[1:] == spec.observation_shape
+        return fits and observations.dtype == spec.dtype and len(observations) > 0
 
     def encodes(self, observations: Tensor) -> bool:
         """Whether `features` may be called with these."""
-        if not allows_shortcuts() or is_transforming() or self.encoder_obstacle():
+        if not (self.network.spec.is_image and allows_shortcuts()):
+            return False
+        if is_transforming() or self.encoder_obstacle():
             return False
         fits = observations.shape[1:] == self.network.spec.observation_shape
         is_pixels = observations.dtype in (torch.uint8, torch.float32)  # as augmentation gives
@@ -63,7 +66,8 @@ class FusedNetwork:
             if self._pass is None or self._pass.capacity < len(observations):
                 self._pass = Pass(self.network, len(observations))
             self._pass.draw_noise(len(observations), use)
-            return self._pass.forward(np.ascontiguousarray(observations)).q_values.copy()
+            outputs = self._pass.forward(np.ascontiguousarray(observations))
+            return self._pass.in_env_units(outputs.q_values, observations).copy()
 
     def features(self, observations: Tensor) -> Tensor:
         """The encoder's output, as one step of autograd."""

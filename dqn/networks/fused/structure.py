@@ -5,12 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from dqn.networks.branches import Branches
 from dqn.networks.encoders import ConvStack, FlattenChannelsLast
 from dqn.networks.fused.buffers import in_memory_order
 from dqn.networks.heads import CategoricalHead, HLGaussHead, QuantileHead, ScalarHead
 from dqn.networks.inputs import InputScaler
 from dqn.networks.layers import ChannelNorm, Dense, Hidden, NoisyDense
 from dqn.networks.q_network import QNetwork
+from dqn.settings.fields import is_plugin
 from dqn.support.torch_private import has_gradient_hooks, has_hooks
 
 HEADS = (ScalarHead, CategoricalHead, HLGaussHead, QuantileHead)
@@ -18,7 +20,7 @@ SMALLEST_CELL = 4  # pixels are hashed in words of four
 
 
 class Convolution(NamedTuple):
-    """One block of a `ConvStack`. A ReLU ends it."""
+    """One block of a `ConvStack` or of the grid encoder. A ReLU ends it."""
 
     padding: tuple[int, ...]  # left, right, top, bottom
     layer: nn.Conv2d
@@ -28,7 +30,8 @@ class Convolution(NamedTuple):
 def convolutions(encoder: nn.Module) -> list[Convolution]:
     """Returns the encoder's blocks, or none if it holds anything else."""
     layers, blocks = list(encoder.children()), []
-    if type(encoder) is not ConvStack or type(layers.pop()) is not FlattenChannelsLast:
+    is_stack = type(encoder) in (ConvStack, nn.Sequential) and layers
+    if not is_stack or type(layers.pop()) is not FlattenChannelsLast:
         return []
 
     def take(kind: type[nn.Module]) -> nn.Module | None:
@@ -38,18 +41,44 @@ def convolutions(encoder: nn.Module) -> list[Convolution]:
         pad, layer, norm, relu = map(take, (nn.ZeroPad2d, nn.Conv2d, ChannelNorm, nn.ReLU))
         if not (isinstance(layer, nn.Conv2d) and relu and _is_simple(layer) and _is_affine(norm)):
             return []
-        padding = pad.padding if isinstance(pad, nn.ZeroPad2d) else (0, 0, 0, 0)
+        added = pad.padding if isinstance(pad, nn.ZeroPad2d) else (0, 0, 0, 0)
+        padding = tuple(side + int(layer.padding[0]) for side in added)
         blocks.append(Convolution(padding, layer, norm))
     return blocks
 
 
+def dense_block(encoder: nn.Module) -> tuple[nn.Linear, nn.Module | None] | None:
+    """Returns the layer and the norm of an `mlp` encoder, or None if this is anything else."""
+    layers = list(encoder.children())
+    kinds = [type(layer) for layer in (encoder, *layers)]
+    norm = layers[2] if kinds[3:4] == [nn.LayerNorm] else None
+    wanted = [nn.Sequential, nn.Flatten, nn.Linear, *[nn.LayerNorm] * bool(norm), nn.ReLU]
+    if kinds != wanted or not isinstance(dense := layers[1], nn.Linear):
+        return None
+    return (dense, norm) if dense.bias is not None and _is_affine(norm) else None
+
+
+def branches(encoder: nn.Module) -> list[nn.Module]:
+    """The encoder of each part of the observations."""
+    return list(encoder) if type(encoder) is Branches else [encoder]
+
+
 def encoder_obstacle(network: QNetwork) -> str | None:
     """Says why only plain PyTorch can run this network's encoder, as words that follow "as"."""
-    blocks = convolutions(network.encoder)
-    if not blocks or not _starts_with_cells(network, blocks[0]):
+    if type(network.encoder) is ConvStack:
+        blocks = convolutions(network.encoder)
+        if not blocks or not _starts_with_cells(network, blocks[0]):
+            return "the encoder has no fused form"
+        if any(blocks[0].padding) and network.scaler.normalize:  # a pixel of 0 is no input of 0
+            return "normalised inputs are padded"
+    elif (
+        network.spec.has_picture
+        or is_plugin(network.settings.encoder)
+        or not all(
+            dense_block(branch) or convolutions(branch) for branch in branches(network.encoder)
+        )
+    ):
         return "the encoder has no fused form"
-    if any(blocks[0].padding) and network.scaler.normalize:  # a pixel of 0 would be no input of 0
-        return "normalised inputs are padded"
     return _tampering("the encoder", network.encoder) or _tampering("the encoder", network.scaler)
 
 
@@ -85,7 +114,8 @@ def _callables(module: nn.Module) -> list[str]:
 
 def _is_simple(layer: nn.Conv2d) -> bool:
     square = len({*layer.kernel_size}) == len({*layer.stride}) == 1
-    usual = (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
+    usual = (layer.padding_mode, layer.dilation, layer.groups) == ("zeros", (1, 1), 1)
+    usual = usual and layer.padding in ((0, 0), (1, 1))
     return square and usual and layer.bias is not None
 
 

@@ -28,7 +28,7 @@ def first_mismatch(mirror: Mirror, horizon: Horizon) -> str | None:
     )
     if horizon.sequence_steps:
         names = (f"sequence_{name}" for name in SEQUENCE_FIELDS)
-        found |= zip(names, mirror.sequences(on_device, horizon.sequence_steps), strict=True)
+        found |= zip(names, mirror.sequences(on_device, horizon.sequence_steps, gamma), strict=True)
     pairs = {name: (tensor.cpu().numpy(), getattr(batch, name)) for name, tensor in found.items()}
 
     successors = np.append(np.arange(1, len(slots)), -1)

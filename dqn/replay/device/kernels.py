@@ -7,6 +7,8 @@ from dqn.replay.frames import NO_FRAME, STEP_COLUMNS
 from dqn.support.jit import BOOL, INT, kernel, read, write
 from dqn.types import Array
 
+COLUMNS = 7  # as in `Mirror`, whose module must not load Numba
+
 
 @kernel(
     *(read(STEP_COLUMNS), INT, INT, INT),
@@ -33,9 +35,9 @@ def changed_cells(
     a flag for each row, and lasts between calls. No place comes twice, as a GPU would keep either.
     """
     room, new, slots = len(terminated), stop - start, end_window - first_window
-    changes = np.empty((2, 6 * new + slots), np.int64)
+    changes = np.empty((2, (COLUMNS + 1) * new + slots), np.int64)
     places, values = changes[0], changes[1]
-    rewards, count = values.view(np.float64), 5 * new + slots
+    rewards, count = values.view(np.float64), COLUMNS * new + slots
     for frame in range(start, stop):
         terminated[frame % room] = False
     for at in range(slots):
@@ -44,19 +46,20 @@ def changed_cells(
         terminated[frame % room] |= window["terminated"]
         for _ in range(window["length"] - 1):
             frame = steps[frame % len(steps)]["previous"]
-        places[5 * new + at] = 5 * (room + 1) + (first_window + at) % capacity
-        values[5 * new + at] = frame % room
+        places[COLUMNS * new + at] = COLUMNS * (room + 1) + (first_window + at) % capacity
+        values[COLUMNS * new + at] = frame % room
     for at in range(new):
         step, row = steps[(start + at) % len(steps)], (start + at) % room
-        for column in range(5):
+        for column in range(COLUMNS):
             places[column * new + at] = column * (room + 1) + row
         previous, padding = step["previous"], room if zero_padding else row
         values[at] = padding if previous == NO_FRAME else previous % room
         values[new + at], values[2 * new + at] = row, step["action"]
-        rewards[3 * new + at] = (np.sign(step["reward"]) if clip else step["reward"]) + step[
-            "terms"
-        ]
+        reward = np.sign(step["reward"]) if clip else step["reward"]
+        rewards[3 * new + at] = reward + step["terms"]
         values[4 * new + at] = terminated[row]
+        rewards[5 * new + at] = step["potential_before"]
+        rewards[6 * new + at] = step["potential_after"]
         if previous < oldest or terminated[previous % room]:
             continue
         if previous >= start:

@@ -15,7 +15,7 @@ from dqn.replay.buffer import ReplayBuffer
 from dqn.support.devices import staged, upload
 from dqn.types import Array
 
-COLUMNS = 5
+COLUMNS = 7
 ROW_BYTES = 8 * (COLUMNS + 2)  # besides the frame: its columns, its slot and its priority
 
 
@@ -42,6 +42,7 @@ class Mirror:
         self.host, self.device, self._spec = host, device, host.frames.spec
         self._dtype = torch.from_numpy(np.empty(0, self._spec.dtype)).dtype
         self._appended: list[Array] = []
+        self._shaping_weight = torch.zeros((), dtype=torch.float64, device=device)
         host.frames.on_append = lambda _, frames: self._appended.append(frames)
         self._allocate(expected_frames)
 
@@ -54,6 +55,7 @@ class Mirror:
         They move when episodes are so short that their first frames outgrow the room.
         """
         frames, moved = self.host.frames, False
+        self._shaping_weight.fill_(self.host.shaping_weight)
         if frames.end - frames.first > self.room:
             del self._frames  # both may not fit
             self._allocate((frames.end - frames.first) * 5 // 4)
@@ -81,19 +83,24 @@ class Mirror:
         rows, real = self._walk(slots, n_step)
         first, last = rows[:, 0], rows[:, -1]
         powers = gamma ** torch.arange(n_step + 1, device=self.device, dtype=gamma.dtype)
-        returns = (self._reward[rows] * powers[:-1]).where(real, 0.0).sum(1)
+        returns = (self._rewards(rows, gamma) * powers[:-1]).where(real, 0.0).sum(1)
         discounts = powers[real.sum(1)] * (1 - self._terminated[last])
         states, next_states = self.observations(torch.stack([self._previous[first], last]))
         return Transitions(
             states, self._action[first], returns.float(), next_states, discounts.float()
         )
 
-    def sequences(self, slots: Tensor, count: int) -> tuple[Tensor, ...]:
+    def sequences(self, slots: Tensor, count: int, gamma: Tensor) -> tuple[Tensor, ...]:
         """The actions, rewards, states, terminal flags and mask of the next `count` steps."""
         rows, real = self._walk(slots, count)
-        rewards = self._reward[rows].where(real, 0.0).float()
+        rewards = self._rewards(rows, gamma).where(real, 0.0).float()
         terminated = self._terminated[rows].bool() & real
         return self._action[rows] * real, rewards, self.observations(rows), terminated, real
+
+    def _rewards(self, rows: Tensor, gamma: Tensor) -> Tensor:
+        """As `ReplayBuffer.rewards_of`."""
+        shaping = gamma * self._potential_after[rows] - self._potential_before[rows]
+        return self._reward[rows] + self._shaping_weight * shaping
 
     def _walk(self, slots: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The rows that each slot's next steps lead to, and which of those steps exist."""
@@ -112,8 +119,10 @@ class Mirror:
         sizes = [room + 1] * COLUMNS + [self.host.capacity]
         self._cells = torch.zeros(sum(sizes), dtype=torch.int64, device=self.device)
         *columns, self._first_reached = self._cells.split_with_sizes(sizes)
-        self._previous, self._onward, self._action, reward, self._terminated = columns
-        self._reward = reward.view(torch.float64)
+        self._previous, self._onward, self._action, reward, self._terminated, *potentials = columns
+        self._reward, self._potential_before, self._potential_after = (
+            column.view(torch.float64) for column in (reward, *potentials)
+        )
         self._previous[room] = room
         self._terminated_on_host = np.zeros(room, bool)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn.envs import VectorEnv
 from dqn.replay import ReplayBuffer
+from dqn.replay.buffer import potentials_of
 from dqn.settings import Settings
 from dqn.training.audit.tally import Tally
 from dqn.types import Array, VectorStep
@@ -43,7 +44,7 @@ class Witness:
         self.unreported_ends = 0  # counts steps whose flags disagree with the episodes scored
         self.slots = replay.windows.end  # the replay should have filled this many by now
         self.largest_reward = 1.0  # the largest reward or reward term so far
-        self._settings = settings
+        self._settings, self._shaping_weight = settings, replay.shaping_weight
         self._stacks = [self.checksums(observation) for observation in envs.observations]
         self._blank = _checksum(np.zeros(self.spec.frame_shape, self.spec.dtype))
         # After a resume, the steps from before it are unknown.
@@ -66,10 +67,15 @@ class Witness:
     ) -> None:
         ended = np.flatnonzero(step.terminated | step.truncated).tolist()
         self.unreported_ends += ended != sorted(episode.env for episode in step.episodes)
+        before, after = potentials_of(step)
+        shaping = self._shaping_weight * (self._settings.agent.gamma * after - before)
+        added = shaping if terms is None else shaping + terms
+        potential = self._shaping_weight * np.abs([before, after]).max()
+        self.largest_reward = max(self.largest_reward, abs(float(potential)))
         for env, action in enumerate(actions.tolist()):
             self.wrong_observations += self.checksums(observations[env]) != self._stacks[env]
             if env in ended or not step.bad_observation[env]:
-                self._see_step(env, action, step, 0.0 if terms is None else float(terms[env]))
+                self._see_step(env, action, step, float(added[env]))
         for env in np.flatnonzero(step.restarted).tolist():
             self._settle(env, 0, terminated=False, truncated=True)
             first = _checksum(step.frames[env])

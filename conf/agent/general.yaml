@@ -1,0 +1,18 @@
+# @package _global_
+# The default outside Atari. One recipe for all envs.
+defaults:
+  - dqn
+  - _self_
+
+agent:
+  network:
+    encoder: small # for an env of images
+  exploration:
+    rule: ez_greedy
+  epsilon:
+    end: 0.005 # a hold lasts three steps on average
+  # Long returns spread the first rewards quickly, and short ones are less biased later on.
+  horizon:
+    start_n_step: 6
+    decay_updates: 6_000
+  n_step: 2
