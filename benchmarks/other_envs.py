@@ -1,84 +1,171 @@
-"""Train on four envs beyond Atari until each reaches its score, and time that.
+"""Train the default command on envs beyond Atari, and print the tables of docs/envs.md.
 
-python benchmarks/other_envs.py [--envs taxi lunarlander] [--seeds 0 1 2]
+python benchmarks/other_envs.py [--rows CartPole Acrobot] [--jobs 2]
 
-A run stops at its first evaluation that clears the goal by a margin. That evaluation is biased, as
-it was picked for being high, so the policy then plays 100 fresh episodes, whose mean is the score.
-This needs the extras box2d, minatar and minigrid.
+A score is the final policy's mean over 100 fresh episodes. Each run takes one core, and its result
+is kept in outputs/other_envs, so a stopped benchmark goes on where it was. Delete that folder after
+a change to the code. This needs the extras box2d, minatar, minigrid and bench.
 """
 
 import argparse
-import os
-import subprocess
-import tempfile
+import contextlib
+import io
+import json
+import math
+import multiprocessing
 import time
-from statistics import fmean
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import fmean, median
 from typing import NamedTuple
+
+import gymnasium
 
 from dqn import api
 
-from harness import DQN, verdict
+from harness import verdict
 
-EPISODES, EVALUATION_SEED = 100, 1_000
+EPISODES, EVALUATION_SEED, FIRST_SEED = 100, 1_000, 100  # tuning uses the seeds below 100
+FOLDER = Path("outputs/other_envs")
 
 
-class Task(NamedTuple):
+class Row(NamedTuple):
     overrides: str
-    goal: float
-    minutes: float
+    goal: float = -math.inf
+    seeds: int = 5
+    dqn_solves: int | None = None  # on how many seeds plain DQN must reach the goal too
+    minutes: float = 3
+    unit: float = 1.0
+    beside_sb3: bool = False
 
 
-TASKS = {
-    # An illegal action ends a masked run with an error, so a run that finishes has played none.
-    "taxi": Task(
-        "env=small env.id=Taxi-v4 env.action_mask=true runner.eval_episodes=30 "
-        "runner.stop_at_score=7.5",
-        7,
-        3,
-    ),
-    "lunarlander": Task(
-        "env=lunarlander agent=dueling agent.n_step=3 runner.stop_at_score=250", 200, 10
-    ),
-    "minigrid": Task(
-        "env=minigrid agent=per agent.n_step=3 runner.eval_episodes=30 runner.stop_at_score=0.95",
-        0.9,
-        10,
-    ),
-    "minatar": Task(
-        "env=minatar agent.n_step=3 runner.eval_episodes=30 runner.stop_at_score=13", 10, 10
-    ),
+def inventory(unit):
+    return Row(
+        f"env=small env.id=inventory:Inventory-v0 +env.kwargs.unit={unit}",
+        -11_600,
+        5,
+        5,
+        unit=float(unit),
+    )
+
+
+def minatar(game, published_dqn):
+    """The goals are the means of 30 seeds at 1M steps, from github.com/brett-daley/reg-duel-q."""
+    return Row(f"env=minatar env.id=MinAtar/{game}-v1", published_dqn, 3, minutes=10)
+
+
+def untuned(name, more=""):
+    return Row(
+        f"env=small env.id={name} {more}".strip(), seeds=3, minutes=math.inf, beside_sb3=True
+    )
+
+
+ROWS = {
+    "CartPole": Row("env=cartpole", 475, dqn_solves=4),
+    "Acrobot": Row("env=acrobot", -90, dqn_solves=4),
+    "MountainCar": Row("env=mountaincar", -120),
+    "LunarLander": Row("env=lunarlander", 200, dqn_solves=3, minutes=10),
+    **{f"Inventory-{unit}": inventory(unit) for unit in ("1e-6", "1", "1e3")},
+    "FrozenLake": Row("env=small env.id=FrozenLake-v1", 0.7),
+    "Taxi": Row("env=small env.id=Taxi-v4 env.action_mask=true", 7.5),
+    "DoorKey": Row("env=minigrid", 0.9),
+    "FlappyBird": untuned("flappy_bird_gymnasium:FlappyBird-v0", "+env.kwargs.use_lidar=false"),
+    "Stocks": untuned("gym_anytrading:stocks-v0"),
+    "2048": untuned("gymnasium_2048:gymnasium_2048/TwentyFortyEight-v0"),
+    "Asterix": minatar("Asterix", 24.7),
+    "Breakout": minatar("Breakout", 16.4),
+    "Freeway": minatar("Freeway", 55.5),
+    "Seaquest": minatar("Seaquest", 18.0),
+    "SpaceInvaders": minatar("SpaceInvaders", 80),
 }
 
 
-def cpu_seconds_of_children():
-    return os.times().children_user + os.times().children_system
+def ours(overrides, folder):
+    began = time.process_time()
+    with contextlib.redirect_stdout(io.StringIO()):
+        run = api.train(*overrides, f"run_dir={folder}")
+    seconds = time.process_time() - began
+    episodes = api.load_policy(run, trust=True).evaluate(EPISODES, EVALUATION_SEED)
+    return {"score": fmean(episode.score for episode in episodes), "seconds": seconds}
 
 
-def meets(name, seed):
-    task = TASKS[name]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [*DQN, "train", *task.overrides.split(), f"seed={seed}", f"run_dir={folder}"]
-        began, used = time.monotonic(), cpu_seconds_of_children()
-        subprocess.run([*command, "runner.threads=1"], check=True, stdout=subprocess.DEVNULL)
-        wall, cpu = time.monotonic() - began, cpu_seconds_of_children() - used
-        steps = api.load_run(folder).summary["steps"]
-        episodes = api.load_policy(folder).evaluate(EPISODES, EVALUATION_SEED)
-    score = fmean(episode.score for episode in episodes)
-    print(
-        f"{name}, seed {seed}: {score:.4g} after {steps:,} steps, {cpu:.0f} CPU seconds and "
-        f"{wall:.0f} seconds on the clock",
-        flush=True,
-    )
-    return score >= task.goal and wall <= 60 * task.minutes
+def sb3(overrides):
+    """Its default DQN, with our budget and our evaluation's chance of a random action."""
+    import torch
+    from stable_baselines3 import DQN
+
+    torch.set_num_threads(1)
+    settings, began = api.configure(*overrides), time.process_time()
+    env = gymnasium.make(settings.env.id, disable_env_checker=True, **settings.env.kwargs)
+    model = DQN("MlpPolicy", env, seed=settings.seed).learn(settings.runner.total_steps)
+    seconds, model.exploration_rate = time.process_time() - began, settings.runner.eval_epsilon
+    scores = []
+    for episode in range(EPISODES):
+        observation, _ = env.reset(seed=EVALUATION_SEED + episode)
+        scores.append(0.0)
+        for _ in range(settings.preprocessing.max_episode_frames):
+            observation, reward, *ends, _ = env.step(int(model.predict(observation)[0]))
+            scores[-1] += float(reward)
+            if any(ends):
+                break
+    return {"score": fmean(scores), "seconds": seconds}
+
+
+def measure(name, agent, seed):
+    kept = FOLDER / f"{name}-{agent}-{seed}.json"
+    if not kept.exists():
+        overrides = [
+            *ROWS[name].overrides.split(),
+            f"seed={seed}",
+            *["agent=dqn"] * (agent == "dqn"),
+        ]
+        result = sb3(overrides) if agent == "sb3" else ours(overrides, kept.with_suffix(""))
+        kept.write_text(json.dumps(result))
+    return json.loads(kept.read_text())
+
+
+def agents_of(row):
+    return ["general", *["dqn"] * (row.dqn_solves is not None), *["sb3"] * row.beside_sb3]
+
+
+def report(name, results):
+    """Prints one line of the table, and returns whether the row meets its goals."""
+    row = ROWS[name]
+    scores = {agent: [r["score"] / row.unit for r in found] for agent, found in results.items()}
+    minutes = median(result["seconds"] for result in results["general"]) / 60
+    cells = [
+        ", ".join(f"{s:,.0f}" if abs(s) >= 100 else f"{s:.3g}" for s in found)
+        for found in scores.values()
+    ]
+    print(f"| {name} | `{row.overrides}` | {minutes:.1f} | {' | '.join(cells)} |", flush=True)
+    solved = {agent: sum(score >= row.goal for score in found) for agent, found in scores.items()}
+    is_ahead = fmean(scores["general"]) > fmean(scores.get("sb3", [-math.inf]))
+    solves = solved["general"] == row.seeds and solved.get("dqn", 0) >= (row.dqn_solves or 0)
+    return solves and is_ahead and minutes <= row.minutes
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--envs", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
-    met = [meets(name, seed) for name in arguments.envs for seed in arguments.seeds]
-    verdict(all(met), "every run reaches its score within its time")
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        jobs = {
+            name: {
+                agent: [
+                    pool.submit(measure, name, agent, FIRST_SEED + at)
+                    for at in range(ROWS[name].seeds)
+                ]
+                for agent in agents_of(ROWS[name])
+            }
+            for name in arguments.rows
+        }
+        met = [
+            report(name, {agent: [job.result() for job in seeds] for agent, seeds in row.items()})
+            for name, row in jobs.items()
+        ]
+    verdict(all(met), "every row reaches its score within its time")
 
 
 if __name__ == "__main__":
