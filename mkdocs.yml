@@ -62,6 +62,7 @@ nav:
       - agents.md
       - preprocessing.md
       - envs.md
+      - units.md
       - replay.md
       - rewards.md
       - resuming.md
