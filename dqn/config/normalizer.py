@@ -28,7 +28,8 @@ def with_normalizer_in_network(settings: Settings) -> Settings:
     refused = KEY in settings.given_keys and not agent.network.normalize_input
     if refused or len(kept) == len(env.wrappers):
         return settings
-    network = agent.network.model_copy(update={"normalize_input": True})
+    normalize = agent.network.normalize_input or "adaptive"
+    network = agent.network.model_copy(update={"normalize_input": normalize})
     return settings.model_copy(
         update={
             "env": env.model_copy(update={"wrappers": tuple(reversed(kept))}),

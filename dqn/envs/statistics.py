@@ -21,7 +21,7 @@ from dqn.support.watchdog import waiting_for
 from dqn.types import State
 
 STEPS = 20
-LEAVE_OUT = "Leave it out, and agent.network.normalize_input=true normalises inside the policy"
+LEAVE_OUT = "Leave it out, and agent.network.normalize_input=adaptive normalises inside the policy"
 LEAVE_OBSERVATIONS = (ActionWrapper, RewardWrapper, wrappers.NormalizeReward, wrappers.TimeLimit)
 
 

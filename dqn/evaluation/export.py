@@ -55,7 +55,7 @@ def export_policy(policy: Policy, path: Path) -> Path:
         raise ConfigError(
             f"This policy needs the statistics of a wrapper among "
             f"{', '.join(entry.part for entry in policy.env.wrappers)}, whose code ONNX cannot "
-            "hold. Train with agent.network.normalize_input=true in its place."
+            "hold. Train with agent.network.normalize_input=adaptive in its place."
         )
     refuse_others(path.parent, "export", [path.name], _earlier_export(path))
     with torch_threads(1):
