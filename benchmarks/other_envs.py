@@ -4,8 +4,9 @@ python benchmarks/other_envs.py [--rows CartPole Acrobot] [--jobs 2]
 
 A score is the final policy's mean over 100 fresh episodes. Each run takes one core, and its result
 is kept in outputs/other_envs, so a stopped benchmark goes on where it was. Delete that folder after
-a change to the code. This needs the extras box2d, minatar, minigrid and bench, and for the three envs
-that no tuning used: pip install flappy-bird-gymnasium gym-anytrading gymnasium-2048
+a change to the code. This needs the extras box2d, minatar, minigrid and bench, and three more envs:
+
+pip install flappy-bird-gymnasium gym-anytrading gymnasium-2048
 """
 
 import argparse

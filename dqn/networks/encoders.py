@@ -11,7 +11,6 @@ from dqn.networks.branches import Branches
 from dqn.networks.hadamax import BLOCKS, HadamaxBlock, same_padding
 from dqn.networks.impala import CHANNELS, impala_stages
 from dqn.networks.layers import ChannelNorm
-from dqn.networks.part_inputs import build_scaler
 from dqn.settings import NetworkSettings
 from dqn.settings.fields import is_plugin
 from dqn.support.plugins import load_plugin
@@ -60,13 +59,6 @@ def smallest_side(settings: NetworkSettings) -> int:
     return smallest if settings.padding == "valid" else 1
 
 
-def build_encoder(spec: EnvSpec, settings: NetworkSettings) -> tuple[nn.Module, int]:
-    """Also returns the number of features."""
-    shapes = build_scaler(spec, False, 1.0).shapes
-    encoder, feature_map = build_mapped_encoder(spec, shapes, settings)
-    return encoder, math.prod(feature_map)
-
-
 def build_mapped_encoder(
     spec: EnvSpec, shapes: Sequence[Shape], settings: NetworkSettings
 ) -> Built:
@@ -88,15 +80,6 @@ def build_mapped_encoder(
         return built[0]
     encoders, maps = zip(*built, strict=True)
     return Branches(encoders, shapes), (sum(map(math.prod, maps)), 1, 1)
-
-
-def feature_map_shape(encoder: nn.Module, features: int) -> tuple[int, int, int]:
-    """(channels, height, width) of a square map. Other features are channels of one pixel."""
-    if not any(isinstance(layer, FlattenChannelsLast) for layer in encoder.children()):
-        return features, 1, 1
-    channels = [m.out_channels for m in encoder.modules() if isinstance(m, nn.Conv2d)][-1]
-    side = math.isqrt(features // channels)
-    return channels, side, side
 
 
 def _mlp(shape: Shape, settings: NetworkSettings) -> Built:

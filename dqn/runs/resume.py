@@ -47,11 +47,6 @@ def read_settings(folder: RunFolder, verify: bool = True) -> StoredSettings:
     return StoredSettings(_parse(recorded) if recorded else configured, configured)
 
 
-def stored_settings(folder: RunFolder) -> Settings:
-    """`config.yaml`, with the newest readable checkpoint's value for any key that it lacks."""
-    return read_settings(folder).configured
-
-
 def resume_settings(
     run: str | Path, overrides: Mapping[str, Any] | None = None, key: str = "resume"
 ) -> Settings:
