@@ -32,7 +32,7 @@ OPSET = 18
 CHECKED_BATCHES = (1, 2, 13, 48)
 STEPS_BETWEEN_CHECKED = 4
 CHECK_EPSILON = 0.2
-TOLERANCE = 1e-4  # of the largest Q-value, or of 1
+TOLERANCE = 1e-4  # of the largest Q-value, or of the values' scale
 
 
 def export(checkpoint: str, output: str | None = None, trust: bool = False) -> Path:
@@ -224,7 +224,9 @@ def _check(model: bytes, network: QNetwork, observations: Array) -> float:
     difference = float(np.abs(q_values - expected).max())
     regret = float((expected.max(1) - expected[np.arange(len(indices)), indices]).max())
     legal = network.spec.legal_actions(observations)
-    allowed = TOLERANCE * max(1.0, float(np.abs(expected[legal]).max()))
+    allowed = TOLERANCE * max(
+        float(network.value_scale.scale), float(np.abs(expected[legal]).max())
+    )
     if not (difference <= allowed and regret <= 2 * allowed):  # a near tie may go either way
         raise DqnError(
             f"The export does not match PyTorch, so nothing was written: Q-values differ by "

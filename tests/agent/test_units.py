@@ -1,6 +1,7 @@
 """What is learned does not depend on the units of the rewards or of the observations."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from unit_envs import Sign
@@ -207,3 +208,11 @@ def test_a_warm_start_keeps_the_values_of_the_same_task_and_refits_another():
 def test_planes_too_small_for_the_agents_encoder_get_the_grid(capsys):
     assert run(*task("Planes", "runner.total_steps=300", "agent.batch_size=4"))["updates"]
     assert "into grid" in capsys.readouterr().out
+
+
+def test_an_export_gives_the_values_in_the_envs_units():
+    policy = trained("Fork", "runner.total_steps=400", agent="c51", unit=1e-6)
+    session = onnxruntime.InferenceSession(policy.export("policy.onnx"))
+    (q_values,) = session.run(["q_values"], {"observations": FORK[None]})
+    np.testing.assert_allclose(q_values[0], policy.q_values(FORK), rtol=1e-4)
+    assert 1e-6 < q_values.min() <= q_values.max() < 25e-6
