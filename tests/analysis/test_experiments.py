@@ -1,5 +1,6 @@
 """A report neither averages different experiments nor drops one as a duplicate."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -45,6 +46,7 @@ def test_an_edited_env_is_another_variant(monkeypatch):
             f"import gymnasium, shaped_envs  # {name}\n"
             "gymnasium.register('Edited-v0', shaped_envs.Shaped)"
         )
+        sys.modules.pop("edited_env", None)  # or the code that ran would be the same
         api.train("env=gym", "env.id=edited_env:Edited-v0", *BRIEF, f"run_dir=runs/{name}")
     assert ["code of edited_env=" in name for name in finals()] == [True, True]
 
