@@ -13,7 +13,7 @@ agent:
     rule: ez_greedy
   epsilon:
     end: 0.005 # a hold lasts three steps on average
-    waits_for_reward: true # until then, the greedy action means nothing
+    waits_for_reward: true # after few of them, the greedy action means little
   # Long returns spread the first rewards quickly, and short ones are less biased later on.
   horizon:
     start_n_step: 6

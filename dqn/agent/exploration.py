@@ -48,7 +48,7 @@ class ActingInputs:
 ExplorationRule = Callable[[ActingInputs], Array]
 
 
-def epsilon_at(agent: AgentSettings, step: int, warmup_steps: int) -> float:
+def epsilon_at(agent: AgentSettings, step: int, warmup_steps: int, rewards: int = 0) -> float:
     """Returns epsilon at `step`. It is 0 with noisy layers, unless `with_noise` asks for both."""
     epsilon = agent.epsilon
     replaced = agent.network.noisy and not epsilon.with_noise
@@ -58,9 +58,10 @@ def epsilon_at(agent: AgentSettings, step: int, warmup_steps: int) -> float:
         or (epsilon.off_step is not None and step >= epsilon.off_step)
     ):
         return 0.0
-    return scheduled(
+    due = scheduled(
         epsilon.schedule, epsilon.start, epsilon.end, epsilon.decay_steps, step - warmup_steps
     )
+    return max(due, epsilon.start / (1 + rewards)) if epsilon.waits_for_reward else due
 
 
 def epsilon_greedy_rule(inputs: ActingInputs, epsilon: float | Array | None = None) -> Array:

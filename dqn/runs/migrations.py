@@ -32,7 +32,7 @@ def _checkpoint_2_to_3(content: State) -> None:
     _supply(networks, target=networks["online"], policy=networks["online"])
     _supply(state["learner"], named={})
     _supply(state, recall={"states": []})
-    _supply(state["progress"], rewardless_steps=0)
+    _supply(state["progress"], rewards=0)
     _supply(state["replay"], shortest_n_step=None)  # the replay works it out from its windows
     _supply(state["rewards"], **{"$parts": {}})
     path = {"buffer.storage": "host", "runner.graphs": False, "the CPU path": "plain"}

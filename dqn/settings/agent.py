@@ -160,7 +160,7 @@ class EpsilonSettings(Section):
     waits_for_reward: Annotated[
         bool,
         LEARNING(
-            "Epsilon does not begin to fall before the first reward.",
+            "After k rewards, epsilon is at least its start over 1 + k.",
             "",
             EPSILON_IS_USED,
             EPSILON_MOVES,

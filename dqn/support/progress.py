@@ -13,7 +13,7 @@ class Progress:
     iteration: int = 0
     iteration_start: int = 0  # the step at which this iteration began
     fill_start: int = 0  # the step at which the replay was last empty
-    rewardless_steps: int = 0  # how many came before the first reward
+    rewards: int = 0  # how many steps had one
     learning_steps: int = 0  # steps after the warm-up ...
     learning_seconds: float = 0.0  # ... and their time, without evaluating and saving
 

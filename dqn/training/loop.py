@@ -170,9 +170,8 @@ class Runner:
         self.replay.add(actions, step, terms)
         seconds = time.perf_counter() - started  # on Windows, `monotonic` has ticks of 16 ms
         self.reporter.stepped(progress.steps, count, seconds, step.episodes, self.rewards.finished)
-        if progress.rewardless_steps == progress.steps:
-            signals = (step.rewards, step.potentials, terms)
-            progress.rewardless_steps += count * all(s is None or not s.any() for s in signals)
+        signals = (step.rewards, step.potentials, terms)
+        progress.rewards += max(int(np.count_nonzero(s)) for s in signals if s is not None)
         progress.steps += count
         progress.learning_steps += count * learning
         progress.learning_seconds += seconds * learning
@@ -204,9 +203,8 @@ class Runner:
     def epsilon(self) -> float:
         if self._plays_at_random:
             return 1.0
-        agent, progress = self.settings.agent, self.progress
-        waited = progress.rewardless_steps if agent.epsilon.waits_for_reward else 0
-        return epsilon_at(agent, progress.steps, max(self.settings.runner.warmup_steps, waited))
+        progress, warmup_steps = self.progress, self.settings.runner.warmup_steps
+        return epsilon_at(self.settings.agent, progress.steps, warmup_steps, progress.rewards)
 
     def start_callbacks(self, resumed: bool) -> None:
         self.callbacks.start(lambda: self.progress.steps, resumed)

@@ -48,10 +48,12 @@ def test_a_hold_ends_when_its_action_becomes_illegal():
     assert np.take_along_axis(legal, actions[..., None], 2).all()
 
 
-@pytest.mark.parametrize(("waits", "falls_from"), [(True, 240), (False, 100)])
-def test_epsilon_waits_for_the_first_reward(waits, falls_from):
+@pytest.mark.parametrize("waits", [True, False])
+def test_epsilon_waits_for_rewards(waits):
     late = ["env=gym", "env.id=toy_envs:Late-v0", f"agent.epsilon.waits_for_reward={waits}"]
     stop_at(150, *late, *SMALL, "run_dir=run")
     run("resume=run", "trust=true")
     for step, epsilon in scalars("run")["Exploration/Epsilon"]:
-        assert epsilon == pytest.approx(np.interp(step - falls_from, [0, 300], [1, 0.005]))
+        rewards = 2 * ((step // 2 + 79) // 200)  # each of two envs pays at steps 121, 321, ...
+        due = np.interp(step, [100, 400], [1, 0.005])
+        assert epsilon == pytest.approx(max(due, waits / (1 + rewards)))
