@@ -53,7 +53,9 @@ class Part:
 
     def arrange(self, values: Array) -> Array:
         """Turns the env's own array into a new one of this shape and dtype. It resizes nothing."""
-        values = np.moveaxis(values, -1, -3) if self.channels_last else values
+        values = values.swapaxes(-1, -2).swapaxes(-2, -3) if self.channels_last else values
+        if values.dtype == self.dtype:
+            return values.copy().reshape(self.shape)
         with np.errstate(over="ignore"):  # an overflow gives inf, which the guards catch
             return np.array(values, self.dtype, order="C").reshape(self.shape)
 

@@ -28,6 +28,8 @@ def describe(value: Any) -> str:
 
 def check_returns(name: str, method: str, returned: Any) -> None:
     count = 2 if method == "reset" else 5
+    if type(returned) is tuple and len(returned) == count and type(returned[-1]) is dict:
+        return
     fits = isinstance(returned, tuple | list) and len(returned) == count
     if not (fits and (returned[-1] is None or isinstance(returned[-1], Mapping))):
         given = f"{describe(returned[-1])} as its info" if fits else describe(returned)
@@ -73,7 +75,9 @@ def one_number(name: str, what: str, value: Any) -> float:
 
 
 def one_flag(name: str, what: str, value: Any) -> bool:
-    return value is not None and bool(one_number(name, f"the flag {what}", value))
+    if value is None or type(value) is bool:
+        return bool(value)
+    return bool(one_number(name, f"the flag {what}", value))
 
 
 class ArrayCheck:

@@ -106,9 +106,10 @@ class Player:
         return outcome, bad_reward
 
     def _is_finite(self, frame: Array) -> bool:
-        return not self._floats or all(
-            np.isfinite(frame[span].view(dtype)).all() for span, dtype in self._floats
-        )
+        for span, dtype in self._floats:  # noqa: SIM110, as this runs in each step
+            if 0 in np.isfinite(frame[span].view(dtype)).tobytes():
+                return False
+        return True
 
     def state_dict(self) -> State:
         return {

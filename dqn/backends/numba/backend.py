@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from dqn.agent import Agent
 from dqn.agent.augmentation import augment
 from dqn.agent.data_losses import ConservativeLoss, MarginLoss
+from dqn.agent.optimizer import Optimizer
 from dqn.agent.transfer import DeviceBatch
 from dqn.agent.update import Rates, UpdateResult
 from dqn.backends.numba.helper import Helper
 from dqn.backends.numba.network.network import FusedNetwork
+from dqn.backends.numba.network.structure import map_weights
 from dqn.backends.protocol import Backend
 from dqn.backends.shortcuts import Shortcut, adam_shortcut, taking
 from dqn.networks import QNetwork, Use
@@ -39,7 +41,19 @@ class NumbaBackend(Backend):
         self._helper = Helper(threads)
         self._update: FusedUpdate | None = None
         self._versions: list[int] = []
+        self._transpose_map_weights()
         self.expect_changes()
+
+    def _transpose_map_weights(self) -> None:
+        """Only their order in memory changes, which lets a `MapLayer` take them."""
+        agent, optimizer = self._agent, self._agent.optimizer
+        if self.unsupported_reason() or not isinstance(optimizer, Optimizer):
+            return
+        tensors = {weight for each in agent.networks().values() for weight in map_weights(each)}
+        for weight, *moments in zip(optimizer.parameters, *optimizer.moments()[:2], strict=True):
+            tensors.update(moments if weight in tensors else ())
+        for tensor in tensors:
+            tensor.data = tensor.data.T.contiguous().T
 
     def q_values(self, network: QNetwork, observations: Array, use: Use) -> Array:
         return self._networks[network].q_values(observations, use)
@@ -106,13 +120,13 @@ class NumbaBackend(Backend):
         numbers = (rewards, discounts, rewards if weights is None else weights)
         if any(tensor.requires_grad for tensor in (states, next_states, *numbers)):
             return False
-        online, chosen = self._agent.online, actions.numpy()
+        online, shape, chosen = self._agent.online, states.shape, actions.tolist()
         return (
             self._networks[online].reads(states.numpy())
-            and (states.shape, states.dtype) == (next_states.shape, next_states.dtype)
-            and (actions.shape, actions.dtype) == (states.shape[:1], torch.int64)
-            and all((t.shape, t.dtype) == (actions.shape, torch.float32) for t in numbers)
-            and 0 <= chosen.min() <= chosen.max() < online.head.num_actions
+            and (shape, states.dtype) == (next_states.shape, next_states.dtype)
+            and (actions.shape, actions.dtype) == ((shape[0],), torch.int64)
+            and {(t.shape, t.dtype) for t in numbers} == {(actions.shape, torch.float32)}
+            and 0 <= min(chosen) <= max(chosen) < online.head.num_actions
         )
 
     def __getstate__(self) -> dict[str, object]:

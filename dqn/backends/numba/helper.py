@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 # Handing a task over takes about as long as this many multiplications.
 SMALLEST_TASK = 4_000_000
+ALONE = nullcontext()
 
 
 class Helper:
@@ -37,9 +38,12 @@ class Helper:
         else:
             self._pending.append((self._pool.submit(task), task))
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> AbstractContextManager[None]:
         """At its end the caller takes back what the helper has not begun, so it never idles."""
+        return self._sharing() if self._pool else ALONE
+
+    @contextmanager
+    def _sharing(self) -> Iterator[None]:
         try:
             yield
             for future, task in reversed(self._pending):

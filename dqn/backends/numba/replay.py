@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dqn.replay.buffer import ReplayBuffer, potentials_of
+from dqn.replay.buffer import ReplayBuffer, Span, potentials_of
 from dqn.replay.sampling import PrioritizedSampler
 from dqn.types import Array, Batch, Horizon, VectorStep
 
@@ -38,6 +38,14 @@ class FusedReplayBuffer(ReplayBuffer):
         self._require(count)
         return self._assemble(*self.sampler.draw(self.size, count, importance), horizon)
 
+    def spans(self, ids: Array, n_step: int) -> Span:
+        from dqn.backends.numba import replay_kernels as kernels
+
+        span = Span(*np.empty((2, len(ids)), np.int64), *np.empty((2, len(ids)), bool))
+        links = self.links.ring if n_step > self.shortest_n_step else kernels.NO_LINKS
+        kernels.find_spans(self.frames.steps.ring, self.windows.ring, links, ids, n_step, *span)
+        return span
+
     def _assemble(self, slots: Array, weights: Array | None, horizon: Horizon) -> Batch:
         from dqn.backends.numba import replay_kernels as kernels
 
@@ -47,9 +55,7 @@ class FusedReplayBuffer(ReplayBuffer):
         actions, rewards = np.empty(count, np.int64), np.empty(count, np.float32)
         stacks, sources = np.empty((2, 2, count, spec.stack), np.int64)
         reading = (gamma, self.shaping_weight, self.clips_rewards, spec.zero_padding)
-        last = np.ascontiguousarray(span.last_frame)
-        steps = self.frames.steps.ring
-        kernels.walk(steps, last, span.length, *reading, actions, rewards, stacks, sources)
+        kernels.walk(self.frames.steps.ring, *span[:2], *reading, actions, rewards, stacks, sources)
         observations = np.empty((2, count, *spec.observation_shape), spec.dtype)
         frames = observations.view(np.uint8).reshape(stacks.size, -1)
         (rows,) = (sources.ravel() == kernels.STORED).nonzero()

@@ -5,9 +5,11 @@ import numpy as np
 from dqn.backends.jit import BOOL, DOUBLE, INT, kernel, read, write
 from dqn.replay.buffer import WINDOW_COLUMNS
 from dqn.replay.frames import NO_FRAME, STEP_COLUMNS
+from dqn.replay.links import LINK_COLUMNS
 from dqn.types import Array
 
 STORED, BLANK = -1, -2  # in place of the row that a frame repeats
+NO_LINKS = np.zeros(0, LINK_COLUMNS)
 
 
 @kernel(
@@ -49,6 +51,38 @@ def store(
             unfinished[env] -= 1
             closed += 1
     return closed
+
+
+@kernel(
+    *(read(STEP_COLUMNS), read(WINDOW_COLUMNS), read(LINK_COLUMNS), read("int64"), INT),
+    *(write("int64"), write("int64"), write("bool"), write("bool")),
+)
+def find_spans(
+    steps: Array,
+    windows: Array,
+    links: Array,
+    ids: Array,
+    n_step: int,
+    last_frames: Array,
+    lengths: Array,
+    terminated: Array,
+    truncated: Array,
+) -> None:
+    """As `ReplayBuffer.spans`. Without `links`, it extends no window."""
+    for at in range(len(ids)):
+        window = windows[ids[at] % len(windows)]
+        frame, length = window["last_frame"], np.int64(window["length"])
+        ends = window["terminated"] and length <= n_step
+        is_cut = window["truncated"] and length <= n_step
+        while length > n_step:
+            frame, length = steps[frame % len(steps)]["previous"], length - 1
+        while len(links) and length < n_step and not (ends or is_cut):
+            following = links[frame % len(links)]["next"]
+            if following == NO_FRAME:
+                break
+            frame, length, link = following, length + 1, links[following % len(links)]
+            ends, is_cut = link["terminated"], link["truncated"]
+        last_frames[at], lengths[at], terminated[at], truncated[at] = frame, length, ends, is_cut
 
 
 @kernel(

@@ -15,9 +15,9 @@ from dqn.agent.transfer import DeviceBatch
 from dqn.agent.update import Rates, Trainable, UpdateResult
 from dqn.backends.numba.adam import FusedAdam
 from dqn.backends.numba.augmentation import fused_augment
-from dqn.backends.numba.helper import Helper
+from dqn.backends.numba.helper import SMALLEST_TASK, Helper
 from dqn.backends.numba.losses import Targets, head_losses
-from dqn.backends.numba.network.buffers import as_array
+from dqn.backends.numba.network.buffers import as_array, is_transposed
 from dqn.backends.numba.network.passes import Outputs, Pass
 from dqn.backends.numba.terms import term_losses, through_head
 from dqn.backends.shortcuts import adam_shortcut, taking
@@ -48,6 +48,8 @@ class Gradients:
         return as_array(self.tensor(parameter))
 
     def norm(self, helper: Helper) -> float:
+        if MEMORY_BOUND * len(self._halves[1]) < SMALLEST_TASK:
+            return math.sqrt(self._flat.dot(self._flat).item())
         squares = [0.0, 0.0]
 
         def square(at: int) -> None:
@@ -81,7 +83,9 @@ class FusedUpdate:
         if isinstance(optimizer, Optimizer) and optimizer.is_adam and not self._unknown:
             gradients = [self._gradients.array(parameter) for parameter in optimizer.parameters]
             averages = [average.get_parameter(name) for name in optimizer.names] if average else []
-            self._adam = FusedAdam(optimizer, gradients, averages, helper)
+            columns = [optimizer.parameters, *optimizer.moments()[:2], *[averages] * bool(averages)]
+            if all(len({*map(is_transposed, row)}) == 1 for row in zip(*columns, strict=True)):
+                self._adam = FusedAdam(optimizer, gradients, averages, helper)
 
     def __call__(self, agent: Trainable, batch: DeviceBatch, rates: Rates) -> UpdateResult:
         count = len(batch.actions)
@@ -134,7 +138,8 @@ class FusedUpdate:
                 with taking(adam_shortcut(agent.optimizer)):
                     size = torch.tensor(divisor)
                     agent.optimizer.step(gradients, rates.learning_rate, size, skipped)
-            agent.move_target(rates.target_moves, skipped)
+            if rates.target_moves:
+                agent.move_target(rates.target_moves, skipped)
             if not is_averaged:
                 agent.move_average(rates.average_rate, skipped)
         scalars = torch.from_numpy(statistics).unbind()

@@ -210,7 +210,10 @@ class Convolutions(ABC):
             last = _Convolution(parts, size, cell, capacity, gradient_of)
             self._convolutions.append(last)
             size, cell = last.size, 1
-        self._flatten = _Gather(capacity, size[0] * size[1] * last.layer.width, bool(gradient_of))
+        features = size[0] * size[1] * last.layer.width
+        self._flatten = _Gather(capacity, features, bool(gradient_of))
+        self.flattens = True
+        """Otherwise `forward` gives the distinct rows, and `places` says where they stand."""
 
     @abstractmethod
     def cells(self, inputs: Array) -> FeatureMap: ...
@@ -219,16 +222,18 @@ class Convolutions(ABC):
         maps = self.cells(inputs)
         for convolution in self._convolutions:
             maps = convolution.forward(*maps)
-        return self._flatten.forward(*maps)
+        self.places = maps.places
+        return self._flatten.forward(*maps) if self.flattens else maps.rows
 
     @property
     def gradient(self) -> Array:
         """Fill this with the gradient of the features, and then call `backward`."""
-        return self._flatten.gradient
+        return self._flatten.gradient if self.flattens else self._convolutions[-1].gradient
 
     def backward(self, defer: Defer) -> None:
         stack = self._convolutions
-        self._flatten.backward(stack[-1].gradient)
+        if self.flattens:
+            self._flatten.backward(stack[-1].gradient)
         for depth in reversed(range(len(stack))):
             stack[depth].backward(defer, stack[depth - 1].gradient if depth else None)
 

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -58,7 +59,9 @@ class _Encode(torch.autograd.Function):
     ) -> Tensor:
         context.network, context.buffers = network, buffers
         context.save_for_backward(observations, *weights)
-        return torch.from_numpy(buffers.encoder.forward(observations.contiguous().numpy())).clone()
+        with np.errstate(all="ignore"):  # the guards report what is not finite
+            features = buffers.encoder.forward(observations.contiguous().numpy())
+        return torch.from_numpy(features).clone()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -70,5 +73,6 @@ class _Encode(torch.autograd.Function):
             found = iter(torch.autograd.grad(features, trained, gradient, create_graph=True))
             return None, None, None, *(next(found) if w.requires_grad else None for w in weights)
         torch.from_numpy(buffers.encoder.gradient).copy_(gradient)
-        buffers.encoder.backward(lambda task, _: task())
+        with np.errstate(all="ignore"):
+            buffers.encoder.backward(lambda task, _: task())
         return None, None, None, *(tensor.clone() for tensor in buffers.gradients.values())

@@ -9,6 +9,15 @@ VECTOR, MATRIX = read("float32"), read("float32", 2)
 OUT_VECTOR, OUT_MATRIX = write("float32"), write("float32", 2)
 
 
+@kernel(MATRIX, VECTOR, VECTOR, FLOAT, OUT_MATRIX, exact=True)
+def standardize(values: Array, mean: Array, scale: Array, limit: float, scaled: Array) -> None:
+    """What `InputScaler` does to vectors."""
+    for row in range(len(values)):
+        for k in range(len(mean)):
+            value = (values[row, k] - mean[k]) * scale[k]
+            scaled[row, k] = limit if value > limit else -limit if value < -limit else value
+
+
 @kernel(OUT_MATRIX, VECTOR, BOOL)
 def add_bias(values: Array, bias: Array, relu: bool) -> None:
     lowest = np.float32(0 if relu else -np.inf)

@@ -58,7 +58,7 @@ class Layer:
     ) -> None:
         assert linear.bias is not None
         self._weight, self._bias = as_array(linear.weight), as_array(linear.bias)
-        self.width, self.depth = self._weight.shape
+        self.width, self.depth = len(self._bias), self._weight.size // len(self._bias)
         self._relu = relu
         self._norm = Norm(norm, rows, gradient_of) if isinstance(norm, nn.LayerNorm) else None
         self._is_large = self._weight.size >= FEWEST_WEIGHTS
@@ -73,7 +73,7 @@ class Layer:
         """Takes from torch's generator what the plain layer would, for the next `forward`."""
 
     def forward(self, inputs: Array) -> Array:
-        self._inputs, self.outputs = inputs, self._buffer[: len(inputs)]
+        self._inputs = inputs
         bias = self._multiply_inputs()
         if self._norm:
             self._norm.forward(self.outputs, bias)
@@ -92,6 +92,10 @@ class Layer:
             self._norm.backward(gradient, self.outputs)
         relu = self._relu and not self._norm
         kernels.add_bias_backward(gradient, self.outputs, relu, self._bias_gradient)
+        self._differentiate(gradient, defer, into, add)
+
+    def _differentiate(self, gradient: Array, defer: Defer, into: Array | None, add: bool) -> None:
+        """From the gradient of the product."""
         if into is None:
             self._differentiate_weights(gradient)
             return
@@ -103,6 +107,7 @@ class Layer:
 
     def _multiply_inputs(self) -> Array:
         """Fills `outputs`, and returns the bias that is yet to be added."""
+        self.outputs = self._buffer[: len(self._inputs)]
         self._apply(self._inputs, self._used_weight, self.outputs)
         return self._bias
 

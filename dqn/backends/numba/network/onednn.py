@@ -24,7 +24,8 @@ def uses_onednn() -> bool:
 
 
 def is_quicker(weight: Tensor) -> bool:
-    return weight.numel() >= FEWEST_WEIGHTS and weight.is_cpu and uses_onednn()
+    is_large = weight.numel() >= FEWEST_WEIGHTS
+    return is_large and weight.is_cpu and weight.is_contiguous() and uses_onednn()
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The `mlp` and `grid` encoders, alone or as branches. The plain scaler feeds them."""
+"""The `mlp` and `grid` encoders, alone or as branches."""
 
 import math
 
@@ -8,8 +8,10 @@ from torch import nn
 
 from dqn.backends.numba.network.buffers import empty
 from dqn.backends.numba.network.encoder import WORD_BYTES, Convolutions, Distinct, FeatureMap
+from dqn.backends.numba.network.layer_kernels import standardize
 from dqn.backends.numba.network.layers import Defer, GradientOf, Layer
 from dqn.backends.numba.network.structure import branches, convolutions, dense_block
+from dqn.networks.inputs import MOST_SPREADS, InputScaler
 from dqn.networks.q_network import QNetwork
 from dqn.types import Array
 
@@ -66,12 +68,27 @@ class PartEncoder:
             for encoder, shape in zip(branches(network.encoder), shapes, strict=True)
         ]
         self._features, self._gradient = empty(2, capacity, math.prod(network.feature_shape))
+        self.first = self._branches[0]
+        scaler, self._scaling = network.scaler, None
+        is_damped = network.spec.stack > 1 and network.settings.still_gain != 1
+        if type(scaler) is InputScaler and scaler.scale.ndim == 1 and not is_damped:
+            limit = MOST_SPREADS if scaler.adapts else math.inf
+            mean = scaler.mean if scaler.normalize else torch.zeros_like(scaler.mean)
+            self._scaling = (mean.numpy(), scaler.scale.numpy(), limit)
+
+    def _scale(self, observations: Array) -> Array:
+        scaled: Array
+        if self._scaling and observations.dtype == np.float32:
+            standardize(observations, *self._scaling, scaled := np.empty_like(observations))
+        else:
+            scaled = self._scaler(torch.from_numpy(observations)).numpy()
+        return scaled
 
     def forward(self, observations: Array) -> Array:
-        self._count, scaled = len(observations), self._scaler(torch.from_numpy(observations))
+        self._count, scaled = len(observations), self._scale(observations)
         if len(self._branches) == 1:
-            return self._branches[0].forward(scaled.numpy())
-        parts = zip(self._branches, np.split(scaled.numpy(), self._starts, 1), strict=True)
+            return self.first.forward(scaled)
+        parts = zip(self._branches, np.split(scaled, self._starts, 1), strict=True)
         features = [branch.forward(np.ascontiguousarray(part)) for branch, part in parts]
         joined: Array = np.concatenate(features, 1, out=self._features[: self._count])
         return joined
@@ -79,8 +96,7 @@ class PartEncoder:
     @property
     def gradient(self) -> Array:
         """Fill this with the gradient of the features, and then call `backward`."""
-        alone = len(self._branches) == 1
-        return self._branches[0].gradient if alone else self._gradient[: self._count]
+        return self.first.gradient if len(self._branches) == 1 else self._gradient[: self._count]
 
     def backward(self, defer: Defer) -> None:
         start = 0

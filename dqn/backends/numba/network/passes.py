@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from dqn.backends.numba.network import layer_kernels as kernels
-from dqn.backends.numba.network.buffers import empty
-from dqn.backends.numba.network.encoder import PixelEncoder
+from dqn.backends.numba.network.buffers import empty, is_transposed
+from dqn.backends.numba.network.encoder import Convolutions, PixelEncoder
 from dqn.backends.numba.network.layers import Defer, GradientOf, Layer, dense_layer
+from dqn.backends.numba.network.map_layer import MapLayer
 from dqn.backends.numba.network.part_encoder import PartEncoder
 from dqn.networks.heads import CategoricalHead, ScalarHead
 from dqn.networks.layers import Hidden, Use
@@ -42,6 +43,13 @@ class Pass:
         self._penalty = head.dueling_penalty if isinstance(head, ScalarHead) else 0.0
 
         def stream(hidden: Hidden) -> Layer:
+            if is_transposed(hidden.dense.weight):
+                last = (
+                    self._encoder.first if isinstance(self._encoder, PartEncoder) else self._encoder
+                )
+                assert isinstance(last, Convolutions)
+                last.flattens = False
+                return MapLayer(hidden, last, capacity, gradient_of)
             return dense_layer(hidden.dense, hidden.norm, True, capacity, gradient_of)
 
         self._hidden = stream(head.hidden)

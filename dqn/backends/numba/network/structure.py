@@ -1,11 +1,12 @@
 """Decides from a network's own layers whether the fused passes can run it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from dqn.backends.numba.network.buffers import in_memory_order
+from dqn.backends.numba.network.buffers import in_memory_order, is_transposed
 from dqn.networks.branches import Branches
 from dqn.networks.encoders import ConvStack, FlattenChannelsLast
 from dqn.networks.heads import CategoricalHead, HLGaussHead, QuantileHead, ScalarHead
@@ -92,10 +93,20 @@ def unsupported_reason(network: QNetwork) -> str | None:
         return "the features are normalised"
     if type(network) is not QNetwork or not _head_fits(network):
         return "the head has no fused form"
-    return _unsupported_change("the head", network)
+    return _unsupported_change("the head", network, map_weights(network))
 
 
-def _unsupported_change(name: str, part: nn.Module) -> str | None:
+def map_weights(network: QNetwork) -> list[torch.Tensor]:
+    """Those that a `MapLayer` takes if they all lie transposed."""
+    head = network.head
+    layers = [stream.dense for stream in (head.hidden, head.value_hidden) if stream is not None]
+    fits = convolutions(network.encoder) and all(type(layer) is Dense for layer in layers)
+    return [layer.weight for layer in layers if fits]
+
+
+def _unsupported_change(
+    name: str, part: nn.Module, may_turn: Sequence[torch.Tensor] = ()
+) -> str | None:
     """Kernels call no layer, and read the tensors' memory as it lies."""
     modules, tensors = list(part.modules()), [*part.parameters(), *part.buffers()]
     if not all(tensor.is_cpu for tensor in tensors):
@@ -105,7 +116,8 @@ def _unsupported_change(name: str, part: nn.Module) -> str | None:
     if any(map(has_replaced_methods, modules)):
         return f"a method of {name} was replaced"
     floats = [in_memory_order(tensor) for tensor in tensors if tensor.is_floating_point()]
-    if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in floats):
+    fits = all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in floats)
+    if not fits or {*filter(is_transposed, tensors)} not in (set(), {*may_turn}):
         return f"the weights of {name} have another type or layout"
     return None
 
