@@ -173,13 +173,6 @@ class Episode(NamedTuple):
     stuck: bool = False  # ended by an evaluation, as the policy would have looped until the cap
 
 
-class PackedFrames(NamedTuple):
-    """Frames as the replay stores them, end to end."""
-
-    data: bytes
-    sizes: Array
-
-
 @dataclass
 class VectorStep:
     """One step of N envs. Where an episode ended, `frames` holds the first frame of the next."""
@@ -193,7 +186,6 @@ class VectorStep:
     bad_observation: Array  # the observation was not finite: no transition, and a new episode
     final_frames: dict[int, Array] = field(default_factory=dict)
     episodes: list[Episode] = field(default_factory=list)
-    packed: PackedFrames | None = None  # `reached_frames`, if the workers have compressed them
     stepped: int = 0  # how many envs were not idle
     potentials: Array | None = None  # (2, envs): shaping's, of the states before and after the step
     memories: Array | None = None  # (envs, state_size): the network's states for `frames`

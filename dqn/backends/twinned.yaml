@@ -11,6 +11,7 @@ networks/layers.py: f50e59c9e373ba35
 networks/losses.py: ab1f2e7fbd2b9935
 networks/q_network.py: f9f926d22c7f3387
 networks/value_scale.py: 3732b5750fc2ada6
-replay/buffer.py: 296adcbbf7f8b699
-replay/frames.py: 08cd9b7ed1b9fbb0
+replay/buffer.py: 87e2596b0ae82266
+replay/frames.py: 13f53c8bcad4b46e
+replay/pixels.py: 6485d48a8f949bf4
 replay/sampling.py: 2a8f6c1465921430

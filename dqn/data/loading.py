@@ -12,8 +12,8 @@ from dqn.data.opening import open_dataset
 from dqn.data.reading import DataReader, Steps
 from dqn.envs import describe_env
 from dqn.replay import ReplayBuffer
+from dqn.replay.pixels import stored_bytes
 from dqn.settings import Settings
-from dqn.support.packing import pack_frame
 from dqn.support.terminal import StatusLine
 
 HELD_OUT_WITHOUT_ENV = 0.1
@@ -72,7 +72,7 @@ def _showing_progress(reader: DataReader, activity: str) -> Iterator[Steps]:
 def _survey(settings: Settings) -> Survey:
     reader = _reader(settings)
     dataset, taken = reader.dataset, np.zeros(reader.spec.num_actions, bool)
-    lengths, scores, terminated, sizes = list[int](), list[float](), list[bool](), list[int]()
+    lengths, scores, terminated, sizes = list[int](), list[float](), list[bool](), list[float]()
     has_end = False
     for number, steps in enumerate(_showing_progress(reader, "checking")):
         lengths.append(len(steps.actions))
@@ -81,7 +81,7 @@ def _survey(settings: Settings) -> Survey:
         has_end |= steps.terminated or bool(steps.logged.truncations[-1])
         taken[steps.actions] = True
         if number % math.ceil(dataset.episode_count / MEASURED_EPISODES) == 0:
-            sizes += [len(pack_frame(frame)) for frame in reader.frames(steps, MEASURED_FRAMES)]
+            sizes.append(stored_bytes(reader.frames(steps, MEASURED_FRAMES)))
     if not has_end:
         raise DataError(
             f"{dataset.name} has no episode {'ends' if lengths else 'at all'}. Each needs a last "

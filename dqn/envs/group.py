@@ -8,7 +8,6 @@ import numpy as np
 from dqn.envs.game import Game
 from dqn.envs.player import Player, PlayerStep
 from dqn.errors import DqnError, EnvError, explain
-from dqn.support.packing import pack_frames
 from dqn.support.watchdog import waiting_for
 from dqn.types import Array, Episode
 
@@ -22,7 +21,6 @@ OUTCOME = np.dtype(
     [("rewards", "f8")]
     + [(flag, "?") for flag in ("terminated", "truncated", "life_lost")]
     + [(flag, "?") for flag in ("bad_reward", "bad_observation")]
-    + [("packed_size", "i8")]
 )
 
 
@@ -30,7 +28,6 @@ class StepRequest(NamedTuple):
     """Asks a whole group for a step, or without `actions` for a reset."""
 
     actions: list[int] | None
-    pack: bool = False  # also compress the frames for the replay
 
 
 class StepReply(NamedTuple):
@@ -38,7 +35,6 @@ class StepReply(NamedTuple):
 
     outcomes: bytes  # rows of `OUTCOME`
     frames: bytes
-    packed: bytes
     final_frames: dict[int, Array]
     episodes: list[Episode]
 
@@ -74,13 +70,11 @@ class Group:
             calls = {index: (action,) for index, action in pairs if action != IDLE}
         steps: dict[int, PlayerStep] = {i: self._call(i, method, a) for i, a in calls.items()}
         final_frames = {i: s.final_frame for i, s in steps.items() if s.final_frame is not None}
-        reached = (final_frames.get(index, step.frame) for index, step in steps.items())
-        packed, sizes = pack_frames(reached) if request.pack else (b"", np.zeros(len(steps)))
-        rows = [(*step[1:7], size) for step, size in zip(steps.values(), sizes, strict=True)]
+        rows = [step[1:7] for step in steps.values()]
         frames = [np.ascontiguousarray(step.frame, self._dtype).data for step in steps.values()]
         episodes = [step.episode for step in steps.values() if step.episode]
         outcomes = np.array(rows, OUTCOME).tobytes()
-        return StepReply(outcomes, b"".join(frames), packed, final_frames, episodes)
+        return StepReply(outcomes, b"".join(frames), final_frames, episodes)
 
     @property
     def _dtype(self) -> str:

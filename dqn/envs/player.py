@@ -106,7 +106,7 @@ class Player:
         return outcome, bad_reward
 
     def _is_finite(self, frame: Array) -> bool:
-        for span, dtype in self._floats:  # noqa: SIM110, as this runs in each step
+        for span, dtype in self._floats:
             if 0 in np.isfinite(frame[span].view(dtype)).tobytes():
                 return False
         return True

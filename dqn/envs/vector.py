@@ -13,7 +13,7 @@ from dqn.envs.player import Snapshot
 from dqn.envs.worker import WorkerGroup
 from dqn.errors import EnvError
 from dqn.support.watchdog import waiting_for
-from dqn.types import Array, EnvSpec, PackedFrames, State, VectorStep
+from dqn.types import Array, EnvSpec, State, VectorStep
 
 
 class VectorEnv:
@@ -34,8 +34,6 @@ class VectorEnv:
             kind(make, {env: seeds[env] for env in share}) for share in self._shares
         ]
         self._playing: Array | None = None  # the envs that are stepping, unless all are
-        self.packs = False
-        """Whether the workers also compress each step's frames for the replay."""
 
     @property
     def observations(self) -> Array:
@@ -57,9 +55,9 @@ class VectorEnv:
             self._playing = np.zeros(self.num_envs, bool)
             self._playing[list(envs)] = True
             actions = np.where(self._playing, actions, IDLE)
-        listed, pack = actions.tolist(), self.packs and envs is None
+        listed = actions.tolist()
         for group, share in zip(self._groups, self._shares, strict=True):
-            group.send("step", StepRequest(listed[share.start : share.stop], pack))
+            group.send("step", StepRequest(listed[share.start : share.stop]))
 
     def receive(self) -> VectorStep:
         step = self._gather()
@@ -147,13 +145,11 @@ class VectorEnv:
             frames, outcomes = self.stacks[:, -1].copy(), np.zeros(self.num_envs, OUTCOME)
             frames[self._playing], outcomes[self._playing] = played
         columns = {name: outcomes[name].copy() for name in OUTCOME.names or ()}
-        sizes, packed = columns.pop("packed_size"), b"".join([reply.packed for reply in replies])
         return VectorStep(
             frames,
             **columns,
             final_frames={env: f for reply in replies for env, f in reply.final_frames.items()},
             episodes=[episode for reply in replies for episode in reply.episodes],
-            packed=PackedFrames(packed, sizes) if packed else None,
             stepped=stepped,
         )
 

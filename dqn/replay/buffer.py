@@ -123,16 +123,12 @@ class ReplayBuffer:
     def add(self, actions: Array, step: VectorStep, terms: Array | None = None) -> None:
         """Stores one step of each env. `terms` is added to the rewards after any clipping."""
         envs = np.flatnonzero(~step.bad_observation | step.terminated | step.truncated)
-        frames, packed = step.reached_frames, step.packed
-        if len(envs) < len(frames):
-            frames, packed = frames[envs], None
         before, after = potentials_of(step)[:, envs]
         if self.histories:
             states = None if step.memories is None else step.memories[envs]
             self.histories.add(self._latest[envs], len(envs), states)
         self._latest[envs] = self.frames.append(
-            frames,
-            packed,
+            step.reached_frames[envs],
             previous=self._latest[envs],
             action=actions[envs],
             reward=step.rewards[envs],
@@ -156,7 +152,7 @@ class ReplayBuffer:
         columns["previous"] = np.r_[NO_FRAME, ids[:-1]]
         for name, values in (("action", actions), ("reward", rewards), ("life_lost", life_lost)):
             columns[name][1:] = values
-        self.frames.append(frames, None, **columns)
+        self.frames.append(frames, **columns)
         for at in range(len(frames) if self.histories else 0):
             assert self.histories
             self.histories.add(ids[at - 1 : at] if at else None, 1)
@@ -341,7 +337,7 @@ class ReplayBuffer:
         zeros = {name: np.zeros(len(envs)) for name, _ in STEP_COLUMNS if name != "previous"}
         for frames in stacks.swapaxes(0, 1):
             previous = self._latest[envs]
-            self._latest[envs] = self.frames.append(frames, None, previous=previous, **zeros)
+            self._latest[envs] = self.frames.append(frames, previous=previous, **zeros)
             if self.histories:
                 self.histories.add(None, len(envs))
 

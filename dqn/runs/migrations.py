@@ -46,6 +46,12 @@ def _checkpoint_2_to_3(content: State) -> None:
     _supply(state["reporter"], eval_step=eval_step, recent_lengths=[], eval_length=0.0, held_out={})
 
 
+def _replay_1_to_2(content: State) -> None:
+    """Version 2 may compress a frame against a key frame. Those before it have none."""
+    if "sizes" in content:
+        content |= {"key_of": np.full(len(content["sizes"]), -1), "keys": None}
+
+
 def _supply(state: State, **fields: object) -> None:
     state |= fields | state
 
@@ -54,4 +60,5 @@ def _supply(state: State, **fields: object) -> None:
 # before in place. That raises the version of this kind alone. A released function never changes.
 MIGRATIONS: dict[str, list[Callable[[State], None]]] = {
     "checkpoint": [_checkpoint_1_to_2, _checkpoint_2_to_3],
+    "replay": [_replay_1_to_2],
 }

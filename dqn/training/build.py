@@ -212,8 +212,6 @@ def build_runner(
     guards = Guards(settings.guards, _largest_return(settings, agent, rewards))
     delay = review_updates(settings, device)
     learner = Learner(agent, source, backend, guards, watch, callbacks.around_update, delay)
-    # Beside a GPU, the trainer's core is the scarce one.
-    envs.packs = bool(envs.workers and settings.buffer.compress and resources.device.type != "cpu")
     evaluator = Evaluator(
         settings.env,
         settings.preprocessing,

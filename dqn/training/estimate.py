@@ -6,7 +6,6 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from dqn.envs import make_game
 from dqn.envs.player import Player
 from dqn.errors import ConfigError
 from dqn.networks import QNetwork, build_network
-from dqn.replay.frames import FrameStore
+from dqn.replay.pixels import SMALL_FRAME_BYTES, stored_bytes
 from dqn.runs.checkpoint import CheckpointStore
 from dqn.runs.folder import RunFolder
 from dqn.runs.location import locate
@@ -32,9 +31,8 @@ from dqn.training.gpu_plan import REPLAY_KEY, free_gpu_bytes
 from dqn.types import EnvSpec
 
 PROBE_STEPS = 100
-SMALL_FRAME_BYTES = 256  # up to this size, compression saves too little to measure
 COMPRESSION_MARGIN = 1.5  # a trained policy sees busier screens than a random one
-BOOKKEEPING_BYTES = 62  # for each transition
+BOOKKEEPING_BYTES = 50  # for each transition
 HISTORY_BYTES = 35  # more, with memory
 SHORT_EPISODE_STEPS = 20
 MEMORY_FLOATS_A_UNIT = 16  # its gates and their gradients
@@ -194,17 +192,16 @@ def _sample_bytes(settings: Settings, spec: EnvSpec, network: QNetwork) -> float
 
 def _frame_bytes(settings: Settings, spec: EnvSpec) -> float:
     raw = math.prod(spec.frame_shape) * np.dtype(spec.dtype).itemsize
-    if not (settings.buffer.compress and (spec.is_image or raw > SMALL_FRAME_BYTES)):
+    if not (settings.buffer.compress and raw > SMALL_FRAME_BYTES):
         return raw
     if settings.dataset:
         return survey(settings).frame_bytes
     # A sweep asks for each job. Only an Atari game is sure to give the same frames again.
     env, preprocessing = settings.env, settings.preprocessing
     if (key := repr((env, preprocessing))) not in _compressed_bytes or not env.is_bare_atari:
-        store = FrameStore(spec, room=1, compress=True)
         with closing(make_game(env, preprocessing, seed=0)) as game:
             steps = Player(game, 0).play_at_random(PROBE_STEPS)[1:]
-        _compressed_bytes[key] = fmean(len(store.encode(step.frame)) for step in steps)
+        _compressed_bytes[key] = stored_bytes(np.stack([step.frame for step in steps]))
     return min(raw, COMPRESSION_MARGIN * _compressed_bytes[key])
 
 

@@ -14,7 +14,7 @@ class FusedReplayBuffer(ReplayBuffer):
         if any(step.bad_observation.tolist()):
             return super().add(actions, step, terms)
         steps, windows, count = self.frames.steps, self.windows, len(actions)
-        self.frames.append_pixels(step.reached_frames, step.packed)
+        self.frames.append_pixels(step.reached_frames, self._latest)
         steps.make_room(count)
         windows.make_room(sum(self._open.tolist()) + count)
         terms = np.zeros(count) if terms is None else terms
@@ -59,7 +59,7 @@ class FusedReplayBuffer(ReplayBuffer):
         observations = np.empty((2, count, *spec.observation_shape), spec.dtype)
         frames = observations.view(np.uint8).reshape(stacks.size, -1)
         (rows,) = (sources.ravel() == kernels.STORED).nonzero()
-        self.frames.decode_into(stacks.take(rows), frames, rows)
+        self.frames.pixels.decode_into(stacks.take(rows), frames, rows)
         kernels.fill_repeats(sources.ravel(), frames)
         return Batch(
             states=observations[0],
