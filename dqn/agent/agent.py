@@ -1,7 +1,6 @@
 """The agent holds the online, target and averaged networks, and the optimiser."""
 
 import copy
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -13,7 +12,12 @@ from torch import Tensor, nn
 
 from dqn.agent.augmentation import augment
 from dqn.agent.averaging import Follower
-from dqn.agent.calibration import calibrate_inputs, calibrate_values
+from dqn.agent.calibration import (
+    calibrate_inputs,
+    calibrate_values,
+    latest_observations,
+    normalizer_samples,
+)
 from dqn.agent.exploration import (
     ActingInputs,
     build_exploration,
@@ -43,12 +47,6 @@ QValues = Callable[[QNetwork, Array, Use], Array]
 """`QNetwork.q_values`, or a backend's twin of it."""
 Apply = Callable[[DeviceBatch, Rates], UpdateResult]
 """`Agent.apply`, or a backend's twin of it."""
-UNFITTED = (
-    "This agent learns with an input normaliser that was never fitted, so it sees its inputs "
-    "unscaled. Call agent.fit_normalizer(observations) first, or give your transitions to "
-    "api.configure(dataset=...), and api.make_replay(settings) to api.make_agent."
-)
-logger = logging.getLogger(__name__)
 
 
 def _term_parameters(terms: Mapping[str, nn.Module]) -> dict[str, Tensor]:
@@ -96,6 +94,7 @@ class Agent:
         self.gradients: dict[str, Tensor] = {}
         """Those of the last update before clipping, if `keep_gradients` was set."""
         self._horizon_start = 0
+        self._fits_to_batches = False  # as it does if nobody fitted it before its first batch
         target = settings.target
         self._target_ticker = Ticker(target.period_updates or target.period_steps)
         self._rng = np.random.default_rng(seed)
@@ -179,7 +178,9 @@ class Agent:
         """
         networks, steps = list(self.networks().values()), steps or len(replay.frames.steps)
         gamma = max(self.settings.gamma, self.horizon.gamma)
-        calibrate_inputs(networks, replay, steps)
+        calibrate_inputs(
+            networks, partial(normalizer_samples, replay), latest_observations(replay, steps)
+        )
         # Twice as far back, so that each return is seen with many steps after it.
         calibrate_values(networks, replay, 2 * steps, gamma, trained=self.updates > 0)
 
@@ -204,8 +205,10 @@ class Agent:
         """Takes a gradient step, unless a target, the loss or the gradient is not finite."""
         if self.target is None:
             batch = self._with_whole_returns(batch)
-        if isinstance(batch, Batch) and not self.updates and self.online.scaler.needs_fit:
-            logger.warning(UNFITTED)
+        if isinstance(batch, Batch) and (self._fits_to_batches or self.online.scaler.needs_fit):
+            self._fits_to_batches = True
+            seen = np.concatenate([batch.states, batch.next_states])
+            calibrate_inputs(list(self.networks().values()), lambda: seen, [seen])
         tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
         sequences = tensors.sequences
         if (needed := self.terms.sequence_steps) > (sequences.mask.shape[1] if sequences else 0):
@@ -291,13 +294,15 @@ class Agent:
         if self not in rollout.returns_by_agent:
             self.calibrate(rollout.ring)
             rollout.returns_by_agent[self] = rollout.returns(
-                lambda batch: self._q_values(next_states(batch, self.device)).max(axis=1),
-                self.settings.draws,
+                self.best_next_values, self.settings.draws
             )
         return rollout.returns_by_agent[self]
 
-    def _q_values(self, observations: Any) -> Array:
-        return self.online.q_values(observations)
+    def best_next_values(self, batch: Batch, q_values: QValues | None = None) -> Array:
+        """max_a Q(s', a) by the online network, from which lambda-returns are made."""
+        states: Any = next_states(batch, self.device)
+        values: Array = (q_values or QNetwork.q_values)(self.online, states, Use.GREEDY).max(axis=1)
+        return values
 
     def seeded_noise(self) -> AbstractContextManager[None]:
         """Gives torch's generator the next seed, for one update or one step of acting."""

@@ -5,7 +5,7 @@ feed back into them, and a run that sees nothing new is left alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,18 +31,25 @@ def normalizer_samples(replay: ReplayBuffer) -> Array:
     return replay.gather(slots).states
 
 
-def calibrate_inputs(networks: Sequence[QNetwork], replay: ReplayBuffer, steps: int) -> None:
-    """Fits the normaliser if it is new, and widens it for each env's latest `steps`."""
+def latest_observations(replay: ReplayBuffer, steps: int) -> Iterator[Array]:
+    """Those of each env's latest `steps`, in parts of a bounded size."""
+    ids = np.arange(replay.windows.first, replay.windows.end)[-steps * len(replay.latest) :]
+    for part in np.array_split(ids % replay.capacity, math.ceil(len(ids) / 2_048)):
+        batch = replay.gather(part)
+        yield np.concatenate([batch.states[:1], batch.next_states])
+
+
+def calibrate_inputs(
+    networks: Sequence[QNetwork], samples: Callable[[], Array], latest: Iterable[Array]
+) -> None:
+    """Fits the normaliser to the `samples` if it is new, and widens it for the `latest`."""
     scaler, *copies = (network.scaler for network in networks)
     if not (scaler.needs_fit or scaler.adapts):
         return
     if scaler.needs_fit:
-        scaler.fit(normalizer_samples(replay))
-    if scaler.adapts:
-        ids = np.arange(replay.windows.first, replay.windows.end)[-steps * len(replay.latest) :]
-        for part in np.array_split(ids % replay.capacity, math.ceil(len(ids) / 2_048)):
-            batch = replay.gather(part)
-            scaler.widen(np.concatenate([batch.states[:1], batch.next_states]))
+        scaler.fit(samples())
+    for observations in latest if scaler.adapts else ():
+        scaler.widen(observations)
     for copy in copies:
         copy.load_state_dict(scaler.state_dict())
 

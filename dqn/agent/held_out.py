@@ -1,20 +1,18 @@
 """Measures an agent on episodes that it never learns from."""
 
 import math
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from dqn.agent.agent import Agent
-from dqn.agent.loss_terms import LossInputs
-from dqn.agent.transfer import next_states, to_device
-from dqn.agent.update import bootstrap
-from dqn.networks import Use
-from dqn.networks.losses import LOSSES
+from dqn.agent.transfer import to_device
+from dqn.agent.update import Rates, update
 from dqn.replay import ReplayBuffer
 from dqn.replay.rollout import Rollout
 from dqn.support.devices import seeded
-from dqn.types import Array, Batch
+from dqn.types import Batch
 
 MOST_TRANSITIONS, AT_ONCE = 10_000, 256
 LOSS, AGREEMENT = "HeldOut/Loss", "HeldOut/Agreement"
@@ -30,13 +28,9 @@ def measure(agent: Agent, held_out: ReplayBuffer, step: int, trace: float) -> di
     slots = np.arange(0, held_out.size, math.ceil(held_out.size * steps_a_draw / MOST_TRANSITIONS))
     rollout, returns, sums = Rollout(held_out, trace), None, np.zeros(3)
 
-    def best_values(batch: Batch) -> Array:
-        values: Array = agent.online.q_values(next_states(batch, agent.device)).max(axis=1)
-        return values
-
     with seeded(agent.device, 0):
         if agent.target is None:
-            returns = rollout.returns(best_values, math.ceil(AT_ONCE / steps_a_draw))
+            returns = rollout.returns(agent.best_next_values, math.ceil(AT_ONCE / steps_a_draw))
         for chunk in np.array_split(slots, math.ceil(len(slots) * steps_a_draw / AT_ONCE)):
             if len(chunk):
                 batch = held_out.read(chunk, horizon=agent.horizon)
@@ -46,22 +40,28 @@ def measure(agent: Agent, held_out: ReplayBuffer, step: int, trace: float) -> di
 
 
 def _sums(agent: Agent, on_host: Batch, step: int) -> tuple[float, float]:
-    online, batch = agent.online, to_device(on_host, agent.device)
-    units, features = online.value_scale, online.features(batch.states)
-    prediction = online.head(features, Use.LEARN)
-    losses, _ = online.head.loss(
-        prediction.for_actions(batch.actions),
-        *units.to_head(*bootstrap(agent, batch)),
-        LOSSES[agent.settings.loss],
-    )
-    losses = losses if prediction.penalty is None else losses + prediction.penalty
-    inputs = LossInputs(
-        batch, features, units.to_env(prediction), online, agent.target, agent.augment
-    )
+    batch, unchanging = to_device(on_host, agent.device), cast(Agent, _Unchanging(agent))
     for term in agent.loss_terms.values():
         term.eval()  # or its running statistics would learn from these episodes
-    losses, _ = agent.terms.add_to(losses, inputs, agent.terms.weights(step))
+    with torch.enable_grad():
+        loss = update(unchanging, batch, Rates(0.0, agent.terms.weights(step), 0.0, 0)).loss
     for term in agent.loss_terms.values():
         term.train()
     agrees = agent.policy(batch.states).argmax(1) == batch.actions
-    return float(losses.sum()), float(agrees.sum())
+    return float(loss) * len(agrees), float(agrees.sum())
+
+
+class _Unchanging:
+    """An agent whose update moves nothing. It is its own optimiser, of one unused number."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self.optimizer = agent, self
+        self.parameters = [torch.zeros(1, device=agent.device, requires_grad=True)]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._agent, name)
+
+    def step(self, *_: object) -> None:
+        pass
+
+    record_gradients = move_target = move_average = step

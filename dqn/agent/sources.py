@@ -1,12 +1,12 @@
 """A source gives the learner the batches that are due: from a replay, or from a rollout."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from dqn.agent.agent import Agent
+from dqn.agent.agent import Agent, QValues
 from dqn.agent.calibration import PERIOD, has_outsized_reward
 from dqn.agent.term_set import weight_at
-from dqn.agent.transfer import DeviceBatch, next_states, to_device
+from dqn.agent.transfer import DeviceBatch, to_device
 from dqn.agent.update import UpdateResult
 from dqn.replay import PrioritizedSampler, ReplayBuffer
 from dqn.replay.custom_sampler import CustomSampler
@@ -120,9 +120,8 @@ class RolloutSource(ReplaySource):
         replay: ReplayBuffer,
         settings: BufferSettings,
         watch: Stopwatch,
-        q_values: Callable[[Any], Array],
+        q_values: QValues,
     ) -> None:
-        """`q_values` gives the online network's."""
         super().__init__(agent, replay, settings, watch)
         self._q_values = q_values
         self._waited = 0  # env steps since the last rollout was learned from
@@ -149,7 +148,7 @@ class RolloutSource(ReplaySource):
 
     def _best_values(self, batch: Batch) -> Array:
         self._watch.lap("sampling")
-        values: Array = self._q_values(next_states(batch, self._agent.device)).max(axis=1)
+        values = self._agent.best_next_values(batch, self._q_values)
         self._watch.lap("learning")
         return values
 

@@ -25,7 +25,7 @@ from dqn.backends.numba.replay import FusedPrioritizedSampler, FusedReplayBuffer
 from dqn.backends.plain import PlainBackend
 from dqn.backends.protocol import Backend
 from dqn.errors import explain
-from dqn.networks import ILLEGAL_Q, QNetwork, Use
+from dqn.networks import ILLEGAL_Q, QNetwork
 from dqn.replay import PrioritizedSampler, ReplayBuffer, UniformSampler
 from dqn.settings import Settings
 from dqn.support.edits import edited_files
@@ -179,4 +179,4 @@ def choose_source(
     if mirror:
         return DeviceRolloutSource(*parts, mirror, cuda or CudaBackend(agent))
     kind = FixedRolloutSource if replay.is_fixed else RolloutSource
-    return kind(*parts, lambda states: backend.q_values(agent.online, states, Use.GREEDY))
+    return kind(*parts, backend.q_values)

@@ -5,11 +5,11 @@ agent/data_losses.py: 0c3712fcaa896383
 agent/optimizer.py: 23c3647d81f782f8
 agent/targets.py: ca0b53c0cc32a493
 agent/update.py: 5f206d36c61b916d
-networks/heads.py: 1acb9603aa8179b1
+networks/heads.py: 6bea2c82f7a1bab8
 networks/inputs.py: ebb0ae0349551efa
 networks/layers.py: f50e59c9e373ba35
 networks/losses.py: ab1f2e7fbd2b9935
-networks/q_network.py: f9f926d22c7f3387
+networks/q_network.py: d03ecbc058da8ad6
 networks/value_scale.py: 3732b5750fc2ada6
 replay/buffer.py: 87e2596b0ae82266
 replay/frames.py: 13f53c8bcad4b46e

@@ -100,6 +100,10 @@ class Head(nn.Module, ABC):
                 parameter.mul_(factor)
         (self.value or self.actions).bias.add_(shift)
 
+    def allowed(self, prediction: Prediction, legal: Tensor | None) -> Tensor | None:
+        """Which of the `legal` actions may be chosen. None stands for all actions."""
+        return legal
+
     def project(self, features: Tensor) -> Tensor:
         """The first dense layer of each stream, side by side, without noise or activation."""
         streams = [stream for stream in (self.hidden, self.value_hidden) if stream is not None]

@@ -11,7 +11,7 @@ from torch.nn.utils import parametrize
 
 from dqn.networks.encoders import build_mapped_encoder
 from dqn.networks.hadamax import HadamaxBlock
-from dqn.networks.heads import CategoricalHead, ConstrainedHead, Prediction, build_head
+from dqn.networks.heads import CategoricalHead, Prediction, build_head
 from dqn.networks.impala import Residual
 from dqn.networks.layers import NoisyDense, Use, min_max_normalize
 from dqn.networks.part_inputs import PartScaler, build_scaler, unpack
@@ -114,13 +114,13 @@ class QNetwork(nn.Module):
     ) -> Prediction:
         """Gives each illegal action `ILLEGAL_Q`, so that no maximum or softmax chooses it.
 
-        Where an action is to be chosen, so do those that BCQ rules out.
+        Where an action is to be chosen, so do those that the head rules out.
         """
         legal = self.legal_actions(observations) if self.spec.is_masked else None
         return self._masked(prediction, legal, use)
 
     def _masked(self, prediction: Prediction, legal: Tensor | None, use: Use) -> Prediction:
-        if isinstance(self.head, ConstrainedHead) and use in (Use.GREEDY, Use.EXPLORE):
+        if use in (Use.GREEDY, Use.EXPLORE):
             legal = self.head.allowed(prediction, legal)
         if legal is None:
             return prediction

@@ -2,12 +2,14 @@
 
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
 import minari
 import numpy as np
 import pytest
+import torch
 
 from dqn import api
 from dqn.data import writer
@@ -145,10 +147,15 @@ def test_collect_takes_a_loaded_policy_or_a_function(kind):
         api.collect(api.make_envs(settings), replay, 16, api.load_policy("policy.safetensors"))
 
 
-def test_a_normaliser_that_was_never_fitted_is_pointed_out(caplog):
+def test_a_normaliser_that_was_never_fitted_follows_hand_made_batches():
     settings = api.configure("env=cartpole")
     api.collect(api.make_envs(settings), replay := api.make_replay(settings), 160)
-    api.make_agent(settings, replay).update(replay.sample(8))
-    assert not caplog.text
-    api.make_agent(settings).update(replay.sample(8))
-    assert "never fitted" in caplog.text
+    agent, batch = api.make_agent(settings), replay.sample(64)
+
+    def update(units):
+        changed = {name: getattr(batch, name) * units + 5 for name in ("states", "next_states")}
+        agent.update(replace(batch, **changed))
+        return agent.target.scaler(torch.from_numpy(changed["next_states"])).std(0).numpy()
+
+    np.testing.assert_allclose(update(np.float32([1e3, 1e-3, 1, 0])), [1, 1, 1, 0], atol=0.3)
+    assert 0.2 < update(np.float32([1e3, 1e-3, 1, 1e4]))[3] < 4  # it was constant at first

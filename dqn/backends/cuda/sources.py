@@ -16,7 +16,7 @@ from dqn.backends.cuda.graphs import Graphed
 from dqn.backends.cuda.mirror import Mirror
 from dqn.backends.cuda.priorities import DevicePriorities
 from dqn.backends.cuda.returns import lambda_returns
-from dqn.networks import Use
+from dqn.networks import QNetwork, Use
 from dqn.replay import ReplayBuffer
 from dqn.replay.custom_sampler import CustomSampler
 from dqn.replay.rollout import Rollout
@@ -135,7 +135,7 @@ class DeviceRolloutSource(RolloutSource):
         mirror: Mirror,
         backend: CudaBackend,
     ) -> None:
-        super().__init__(agent, replay, settings, watch, agent.online.q_values)
+        super().__init__(agent, replay, settings, watch, QNetwork.q_values)
         self.reader, self._backend = _Reader(mirror, backend.uses_graphs), backend
 
     def _from_rollout(self, rollout: Rollout, horizon: Horizon, count: int) -> Iterator[Drawn]:

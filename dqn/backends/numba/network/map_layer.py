@@ -4,6 +4,8 @@ At one place of the feature map, most samples of a batch have the same row, and 
 of it 0. So the weights lie transposed, with those of one input side by side.
 """
 
+from functools import partial
+
 import numpy as np
 
 from dqn.backends.jit import kernel, read, write
@@ -13,6 +15,7 @@ from dqn.backends.numba.network.layers import Defer, GradientOf, Layer
 from dqn.networks.layers import Hidden
 from dqn.types import Array
 
+SHARED_FROM = 30_000_000  # multiplications; below that, two calls repeat too much of the work
 MATRIX, OUT_MATRIX, PLACES = read("float32", 2), write("float32", 2), read("int32", 2)
 
 
@@ -36,7 +39,12 @@ class MapLayer(Layer):
         if not add:
             into.fill(0)
         inputs = (self._inputs, self._encoder.places, self._weight, gradient)
-        _differentiate(*inputs, self._by_row, self._weight_gradient, into)
+        if (work := gradient.size * self.depth) < SHARED_FROM:
+            _differentiate(*inputs, self._by_row, self._weight_gradient, into)
+            return
+        mine, theirs = np.split(self._by_row[1:], 2)
+        defer(partial(_differentiate, *inputs, theirs, self._weight_gradient, into[:0]), work)
+        _differentiate(*inputs, mine, self._weight_gradient[:0], into)
 
 
 @kernel(MATRIX, PLACES, MATRIX, OUT_MATRIX, OUT_MATRIX)
@@ -91,11 +99,14 @@ def _differentiate(
     weight_gradient: Array,
     rows_gradient: Array,
 ) -> None:
-    """It adds to `rows_gradient` only where a row is not 0, as the ReLU stops the rest."""
+    """It adds to `rows_gradient` only where a row is not 0, as the ReLU stops the rest.
+
+    It leaves out either gradient if its array is empty.
+    """
     channels, width = rows.shape[1], weight.shape[1]
     last_place, slot_of = np.full(len(rows), -1, np.int32), np.empty(len(rows), np.uint32)
     row_of, slots = np.empty(len(places), np.uint32), np.empty(len(places) + 4, np.uint32)
-    values, slopes = np.empty(len(places) + 4, np.float32), np.empty(len(places) + 4, np.float32)
+    values = np.empty(len(places) + 4, np.float32)
     for place in range(places.shape[1]):
         distinct = 0
         for sample in range(len(places)):
@@ -115,19 +126,25 @@ def _differentiate(
                 count += rows[row_of[each], channel] != 0
             for spare in range(count, count + 3):
                 slots[spare], values[spare] = slots[0], 0
-            for k in range(width):
-                weight_gradient[line, k] = 0
-            for at in range(0, count, 4):
-                a, b, c, d = slots[at], slots[at + 1], slots[at + 2], slots[at + 3]
-                w, x, y, z = values[at], values[at + 1], values[at + 2], values[at + 3]
-                to_a = to_b = to_c = to_d = np.float32(0)
+            if len(weight_gradient):
                 for k in range(width):
-                    of_a, of_b, of_c, of_d = sums[a, k], sums[b, k], sums[c, k], sums[d, k]
-                    to_a += weight[line, k] * of_a
-                    to_b += weight[line, k] * of_b
-                    to_c += weight[line, k] * of_c
-                    to_d += weight[line, k] * of_d
-                    weight_gradient[line, k] += w * of_a + x * of_b + y * of_c + z * of_d
-                slopes[at], slopes[at + 1], slopes[at + 2], slopes[at + 3] = to_a, to_b, to_c, to_d
-            for at in range(count):
-                rows_gradient[row_of[slots[at]], channel] += slopes[at]
+                    weight_gradient[line, k] = 0
+                for at in range(0, count, 4):
+                    a, b, c, d = slots[at], slots[at + 1], slots[at + 2], slots[at + 3]
+                    w, x, y, z = values[at], values[at + 1], values[at + 2], values[at + 3]
+                    for k in range(width):
+                        weight_gradient[line, k] += (
+                            w * sums[a, k] + x * sums[b, k] + y * sums[c, k] + z * sums[d, k]
+                        )
+            if len(rows_gradient):
+                for at in range(0, count, 4):
+                    a, b, c, d = slots[at], slots[at + 1], slots[at + 2], slots[at + 3]
+                    w = x = y = z = np.float32(0)
+                    for k in range(width):
+                        w += weight[line, k] * sums[a, k]
+                        x += weight[line, k] * sums[b, k]
+                        y += weight[line, k] * sums[c, k]
+                        z += weight[line, k] * sums[d, k]
+                    values[at], values[at + 1], values[at + 2], values[at + 3] = w, x, y, z
+                for at in range(count):
+                    rows_gradient[row_of[slots[at]], channel] += values[at]
