@@ -25,7 +25,7 @@ from dqn import api
 
 from harness import verdict
 
-EPISODES, EVALUATION_SEED, SEEDS = 100, 1_000, (400, 401, 402)  # no tuning has seen these seeds
+EPISODES, EVALUATION_SEED, SEEDS = 100, 1_000, (500, 501, 502)  # no tuning has seen these seeds
 FOLDER = Path("outputs/memory")
 AGENTS = {"memory": ["agent.network.memory=lstm"], "none": [], "stack": ["env.stack=4"]}
 

@@ -27,7 +27,7 @@ from dqn import api
 
 from harness import verdict
 
-EPISODES, EVALUATION_SEED, FIRST_SEED = 100, 1_000, 400  # no tuning has seen these seeds
+EPISODES, EVALUATION_SEED, FIRST_SEED = 100, 1_000, 500  # no tuning has seen these seeds
 FOLDER = Path("outputs/other_envs")
 
 
@@ -73,7 +73,9 @@ ROWS = {
     "DoorKey": Row("env=minigrid", 0.9),
     "FlappyBird": untuned("flappy_bird_gymnasium:FlappyBird-v0", "+env.kwargs.use_lidar=false"),
     "Stocks": untuned("gym_anytrading:stocks-v0"),
-    "2048": untuned("gymnasium_2048:gymnasium_2048/TwentyFortyEight-v0"),
+    "2048": untuned(  # an illegal move changes nothing, so an episode needs a limit
+        "gymnasium_2048:gymnasium_2048/TwentyFortyEight-v0", "+env.kwargs.max_episode_steps=1000"
+    ),
     "Asterix": minatar("Asterix", 24.7),
     "Breakout": minatar("Breakout", 16.4),
     "Freeway": minatar("Freeway", 55.5),

@@ -10,8 +10,6 @@ env:
 agent:
   optimizer:
     decay_steps: 1_000_000
-  horizon:
-    decay_updates: 60_000
   steps_per_update: 16
 
 runner:
