@@ -6,7 +6,7 @@ A score is the final policy's mean over 100 fresh episodes. Each run takes one c
 is kept in outputs/other_envs, so a stopped benchmark goes on where it was. Delete that folder after
 a change to the code. This needs the extras box2d, minatar, minigrid and bench, and three more envs:
 
-pip install flappy-bird-gymnasium gym-anytrading gymnasium-2048
+pip install --no-deps flappy-bird-gymnasium gym-anytrading gymnasium-2048
 """
 
 import argparse
@@ -27,8 +27,18 @@ from dqn import api
 
 from harness import verdict
 
-EPISODES, EVALUATION_SEED, FIRST_SEED = 100, 1_000, 500  # no tuning has seen these seeds
+EPISODES, EVALUATION_SEED = 100, 1_000
 FOLDER = Path("outputs/other_envs")
+ABLATION_SEEDS = 3
+VARIANTS = {  # the recipe, plain DQN, and the recipe without one part
+    "general": "",
+    "dqn": "agent=dqn",
+    "advantage": "agent.target.rule=max",
+    "waiting": "agent.epsilon.waits_for_reward=false",
+    "ez-greedy": "agent.exploration.rule=epsilon_greedy",
+    "horizon": "agent.horizon.start_n_step=null",
+    "squared": "agent.loss=huber",
+}
 
 
 class Row(NamedTuple):
@@ -39,6 +49,8 @@ class Row(NamedTuple):
     minutes: float = 3
     unit: float = 1.0
     beside_sb3: bool = False
+    first_seed: int = 500  # no tuning has seen the row's seeds
+    ablations: tuple[str, ...] = ()
 
 
 def inventory(unit):
@@ -65,12 +77,12 @@ def untuned(name, more=""):
 ROWS = {
     "CartPole": Row("env=cartpole", 475, dqn_solves=4),
     "Acrobot": Row("env=acrobot", -90, dqn_solves=4),
-    "MountainCar": Row("env=mountaincar", -120),
-    "LunarLander": Row("env=lunarlander", 200, dqn_solves=3, minutes=10),
+    "MountainCar": Row("env=mountaincar", -120, ablations=("ez-greedy", "horizon")),
+    "LunarLander": Row("env=lunarlander", 200, dqn_solves=3, minutes=10, ablations=("squared",)),
     **{f"Inventory-{unit}": inventory(unit) for unit in ("1e-6", "1", "1e3")},
     "FrozenLake": Row("env=small env.id=FrozenLake-v1", 0.7),
     "Taxi": Row("env=small env.id=Taxi-v4 env.action_mask=true", 7.5),
-    "DoorKey": Row("env=minigrid", 0.9),
+    "DoorKey": Row("env=minigrid", 0.9, first_seed=600, ablations=("advantage", "waiting")),
     "FlappyBird": untuned("flappy_bird_gymnasium:FlappyBird-v0", "+env.kwargs.use_lidar=false"),
     "Stocks": untuned("gym_anytrading:stocks-v0"),
     "2048": untuned(  # an illegal move changes nothing, so an episode needs a limit
@@ -118,18 +130,16 @@ def sb3(overrides):
 def measure(name, agent, seed):
     kept = FOLDER / f"{name}-{agent}-{seed}.json"
     if not kept.exists():
-        overrides = [
-            *ROWS[name].overrides.split(),
-            f"seed={seed}",
-            *["agent=dqn"] * (agent == "dqn"),
-        ]
+        overrides = f"{ROWS[name].overrides} {VARIANTS.get(agent, '')} seed={seed}".split()
         result = sb3(overrides) if agent == "sb3" else ours(overrides, kept.with_suffix(""))
         kept.write_text(json.dumps(result))
     return json.loads(kept.read_text())
 
 
-def agents_of(row):
-    return ["general", *["dqn"] * (row.dqn_solves is not None), *["sb3"] * row.beside_sb3]
+def seeds_by_agent(row):
+    agents = ["general", *["dqn"] * (row.dqn_solves is not None), *["sb3"] * row.beside_sb3]
+    counts = dict.fromkeys(agents, row.seeds) | dict.fromkeys(row.ablations, ABLATION_SEEDS)
+    return {agent: range(row.first_seed, row.first_seed + count) for agent, count in counts.items()}
 
 
 def report(name, results):
@@ -138,8 +148,8 @@ def report(name, results):
     scores = {agent: [r["score"] / row.unit for r in found] for agent, found in results.items()}
     minutes = median(result["seconds"] for result in results["general"]) / 60
     cells = [
-        ", ".join(f"{s:,.0f}" if abs(s) >= 100 else f"{s:.3g}" for s in found)
-        for found in scores.values()
+        f"{agent}: " + ", ".join(f"{s:,.0f}" if abs(s) >= 100 else f"{s:.3g}" for s in found)
+        for agent, found in scores.items()
     ]
     print(f"| {name} | `{row.overrides}` | {minutes:.1f} | {' | '.join(cells)} |", flush=True)
     solved = {agent: sum(score >= row.goal for score in found) for agent, found in scores.items()}
@@ -158,11 +168,9 @@ def main():
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
         jobs = {
             name: {
-                agent: [
-                    pool.submit(measure, name, agent, FIRST_SEED + at)
-                    for at in range(ROWS[name].seeds)
-                ]
-                for agent in agents_of(ROWS[name])[: 1 if arguments.recipe_only else None]
+                agent: [pool.submit(measure, name, agent, seed) for seed in seeds]
+                for agent, seeds in seeds_by_agent(ROWS[name]).items()
+                if agent == "general" or not arguments.recipe_only
             }
             for name in arguments.rows
         }

@@ -6,6 +6,7 @@ agent:
     hidden_units: 128
     grid_channels: [16]
     layer_norm: true
+    conv_layer_norm: true # without it, a grid's features can fade while no reward comes
     normalize_input: adaptive
     still_gain: 1.0
     quantiles: 32
