@@ -49,6 +49,7 @@ class Row(NamedTuple):
     minutes: float = 3
     unit: float = 1.0
     beside_sb3: bool = False
+    epsilon: float = 0.001  # in the evaluation
     first_seed: int = 500  # no tuning has seen the row's seeds
     ablations: tuple[str, ...] = ()
 
@@ -65,7 +66,7 @@ def inventory(unit):
 
 def minatar(game, published_dqn):
     """The goals are the means of 30 seeds at 1M steps, from github.com/brett-daley/reg-duel-q."""
-    return Row(f"env=minatar env.id=MinAtar/{game}-v1", published_dqn, 3, minutes=10)
+    return Row(f"env=minatar env.id=MinAtar/{game}-v1", published_dqn, 3, minutes=10, epsilon=0.01)
 
 
 def untuned(name, more=""):
@@ -96,12 +97,12 @@ ROWS = {
 }
 
 
-def ours(overrides, folder):
+def ours(overrides, folder, epsilon):
     began = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         run = api.train(*overrides, f"run_dir={folder}")
     seconds = time.process_time() - began
-    episodes = api.load_policy(run, trust=True).evaluate(EPISODES, EVALUATION_SEED)
+    episodes = api.load_policy(run, trust=True).evaluate(EPISODES, EVALUATION_SEED, epsilon)
     return {"score": fmean(episode.score for episode in episodes), "seconds": seconds}
 
 
@@ -131,7 +132,8 @@ def measure(name, agent, seed):
     kept = FOLDER / f"{name}-{agent}-{seed}.json"
     if not kept.exists():
         overrides = f"{ROWS[name].overrides} {VARIANTS.get(agent, '')} seed={seed}".split()
-        result = sb3(overrides) if agent == "sb3" else ours(overrides, kept.with_suffix(""))
+        folder, epsilon = kept.with_suffix(""), ROWS[name].epsilon
+        result = sb3(overrides) if agent == "sb3" else ours(overrides, folder, epsilon)
         kept.write_text(json.dumps(result))
     return json.loads(kept.read_text())
 

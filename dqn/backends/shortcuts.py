@@ -46,11 +46,15 @@ def _fused_adam_step(
     divisor: Tensor | None,
     skip: Tensor,
 ) -> None:
-    # The kernel walks raw memory, so each gradient needs its parameter's layout.
-    gradients = [
-        g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
-        for g, p in zip(gradients, optimizer.parameters, strict=True)
-    ]
+    # The kernel walks raw memory, so gradients and moments need their parameter's layout.
+    def laid_out(tensor: Tensor, like: Tensor) -> Tensor:
+        return tensor if tensor.stride() == like.stride() else torch.empty_like(like).copy_(tensor)
+
+    gradients = list(map(laid_out, gradients, optimizer.parameters))
+    for moments in optimizer.moments()[:2]:
+        for moment, parameter in zip(moments, optimizer.parameters, strict=True):
+            if (fitting := laid_out(moment, parameter)) is not moment:
+                moment.data = fitting
     columns = (optimizer.parameters, gradients, *optimizer.moments())
     for decay in set(optimizer.decays):
         pairs = zip(optimizer.decays, optimizer.parameters, strict=True)

@@ -116,7 +116,7 @@ def _convolutions(shape: Shape, settings: NetworkSettings, layers: nn.Sequential
 
 
 def _grid(shape: Shape, settings: NetworkSettings, embeds: bool) -> Built:
-    """3 x 3 convolutions that keep each cell. One of 1 x 1 first embeds a cell's symbols."""
+    """3 x 3 convolutions with a stride of 1. One of 1 x 1 first embeds a cell's symbols."""
     channels, size, layers = shape[0], shape[1:], nn.Sequential()
     if embeds:
         layers.extend(_activated(nn.Conv2d(channels, settings.grid_channels[0], 1), settings))
@@ -124,7 +124,13 @@ def _grid(shape: Shape, settings: NetworkSettings, embeds: bool) -> Built:
     widths = list(settings.grid_channels)
     while widths or max(size) > LARGEST_GRID_MAP:
         outputs, stride = (widths.pop(0), 1) if widths else (channels, 2)
-        layers.extend(_activated(nn.Conv2d(channels, outputs, 3, stride, padding=1), settings))
+        if not settings.grid_padding and min(size := tuple(side - 2 for side in size)) < 1:
+            raise ConfigError(
+                f"A grid of {shape[1]} x {shape[2]} is too small for these convolutions without "
+                "padding. Set agent.network.grid_padding=true, or shorten grid_channels."
+            )
+        convolution = nn.Conv2d(channels, outputs, 3, stride, int(settings.grid_padding))
+        layers.extend(_activated(convolution, settings))
         channels, size = outputs, _strided(size, stride)
     return layers.append(FlattenChannelsLast()), (channels, *size)
 

@@ -53,6 +53,7 @@ agent:
     encoder_options: {}
     impala: {width: 1, spectral_norm: false, pool_size: null}
     grid_channels: [32, 32]
+    grid_padding: true
     padding: valid
     conv_layer_norm: false
     memory: null

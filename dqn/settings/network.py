@@ -129,6 +129,9 @@ class NetworkSettings(Section):
             "The width of each convolution of the grid encoder.", "channels", _encoder_is("grid")
         ),
     ] = (32, 32)
+    grid_padding: Annotated[
+        bool, FIXED("Pad those convolutions, so that they keep each cell.", "", _encoder_is("grid"))
+    ] = True
     padding: Annotated[
         Literal["valid", "same"],
         FIXED(

@@ -63,6 +63,10 @@ CASES = {
         "network": {**REGULARISED, "shared_hidden": True, "conv_layer_norm": True},
         "spec": EnvSpec(PLANES.shape, "bool", 1, tuple("abc"), parts=(PLANES,)),
     },
+    "unpadded planes": {
+        "network": {"grid_padding": False, "grid_channels": (4,), "dueling": True},
+        "spec": EnvSpec(PLANES.shape, "bool", 1, tuple("abc"), parts=(PLANES,)),
+    },
     "masked": {"network": SCALED, "target": {"rule": "double"}, "spec": MASKED},
     "soft masked": {"network": {**SCALED, "head": "c51"}, "target": SOFT, "spec": MASKED},
     "scaled hl_gauss": {"network": {**SCALED, "head": "hl_gauss"}},
@@ -301,10 +305,12 @@ def test_a_value_that_is_not_finite_is_reported_and_moves_nothing(head, fault):
     np.testing.assert_equal(after, before)
 
 
-def test_the_second_thread_changes_no_bit(monkeypatch):
+@pytest.mark.parametrize("case", ["rainbow", "qr"])
+def test_the_second_thread_changes_no_bit(case, monkeypatch):
+    monkeypatch.setattr("dqn.backends.numba.network.map_layer.SHARED_FROM", 0)
     monkeypatch.setattr("dqn.backends.numba.helper.SMALLEST_TASK", 0)
     monkeypatch.setattr("dqn.backends.numba.adam.SHARED_FROM", 0)
-    alone, helped = (make_agent(**CASES["rainbow"], policy_average_updates=3) for _ in range(2))
+    alone, helped = (make_agent(**CASES[case], policy_average_updates=3) for _ in range(2))
     rng, threads, forward = np.random.default_rng(0), set(), Pass.forward
 
     def slow_forward(*arguments):
@@ -382,6 +388,21 @@ def test_a_change_to_the_network_in_mid_run_takes_effect(meddle, reason):
     assert agents[0].backend.unsupported_reason() == reason
     assert_same_state(*agents)
     assert_close(*(a.backend.q_values(a.online, batch.states, Use.GREEDY) for a in agents), 1e-4)
+
+
+@pytest.mark.parametrize("shared_from", [0, 10**9])
+@pytest.mark.parametrize("streams", [["hidden"], ["hidden", "value_hidden"]])
+def test_weights_that_lie_transposed_may_be_replaced(streams, shared_from, monkeypatch):
+    monkeypatch.setattr("dqn.backends.numba.network.map_layer.SHARED_FROM", shared_from)
+    agents = [make_agent(fused, **CASES["qr"], policy_average_updates=3) for fused in (True, False)]
+    assert not agents[0].online.head.hidden.dense.weight.is_contiguous()
+    for batch in [make_batch(np.random.default_rng(seed)) for seed in range(3)]:
+        for agent in agents:
+            agent.update(batch)
+            for name in streams:
+                weight = getattr(agent.online.head, name).dense.weight
+                weight.data = weight.data.contiguous() * 0.5
+    assert_same_state(*agents)
 
 
 def test_a_copy_of_an_agent_learns_by_itself():

@@ -55,7 +55,16 @@ class FusedReplayBuffer(ReplayBuffer):
         actions, rewards = np.empty(count, np.int64), np.empty(count, np.float32)
         stacks, sources = np.empty((2, 2, count, spec.stack), np.int64)
         reading = (gamma, self.shaping_weight, self.clips_rewards, spec.zero_padding)
-        kernels.walk(self.frames.steps.ring, *span[:2], *reading, actions, rewards, stacks, sources)
+        kernels.walk(
+            self.frames.steps.ring,
+            span.last_frame,
+            span.length,
+            *reading,
+            actions,
+            rewards,
+            stacks,
+            sources,
+        )
         observations = np.empty((2, count, *spec.observation_shape), spec.dtype)
         frames = observations.view(np.uint8).reshape(stacks.size, -1)
         (rows,) = (sources.ravel() == kernels.STORED).nonzero()
