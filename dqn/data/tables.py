@@ -125,7 +125,16 @@ def _spans(columns: Mapping[str, Any]) -> list[tuple[int, int]]:
     terminated, following = columns["terminated"], columns.get("next_observation")
     ends = terminated | columns["truncated"]
     if "episode" in columns:
-        ends[:-1] |= np.diff(columns["episode"].ravel()) != 0
+        labels = columns["episode"].ravel()
+        (changes,) = np.diff(labels).nonzero()
+        last_rows = {label: row for row, label in enumerate(labels.tolist())}
+        resumed = [row for row in changes if not ends[row] and last_rows[labels[row]] > row]
+        if resumed and following is None:
+            raise DataError(
+                f"{NAME} has rows of other episodes between row {resumed[0]} and the rest of its "
+                "own. Sort it by episode and time, or add next_observation."
+            )
+        ends[changes] = True
     if not ends.any():
         raise DataError(
             f"{NAME} has no episode ends. Set terminated where an episode came to its end, and "

@@ -178,8 +178,8 @@ def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[fl
     ]
     if runner.settings.dataset:
         details[:2] = [_describe_offline(runner)]
-    if evaluating and runner.tally:
-        details[1:] = [f"played {runner.tally}"]
+    if evaluating and runner.evaluation.tally:
+        details[1:] = [f"played {runner.evaluation.tally}"]
     minutes = runner.settings.runner.max_minutes
     time_used = 1 - seconds_allowed / (60 * minutes) if minutes else 0
     return max(progress.steps / total, time_used), headline, " | ".join(details)

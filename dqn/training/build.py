@@ -45,6 +45,7 @@ from dqn.support.hardware import reuse_freed_memory, usable_cores
 from dqn.support.progress import Stopwatch
 from dqn.training.callbacks.dispatch import Callbacks
 from dqn.training.envs import build_envs, choose_workers, learning_dominates
+from dqn.training.evaluation import Evaluation
 from dqn.training.learner import Learner
 from dqn.training.loop import Runner
 from dqn.training.reporter import Reporter
@@ -233,7 +234,7 @@ def build_runner(
         replay,
         agent,
         learner,
-        evaluator,
+        Evaluation(settings, evaluator, agent.policy, envs, guards, reporter, watch, callbacks),
         guards,
         reporter,
         watch,

@@ -7,6 +7,7 @@ it, so a run that is taken further equals one that never stopped here.
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from dqn.agent.held_out import AGREEMENT, LOSS
 from dqn.errors import DamagedFileError
@@ -59,7 +60,7 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
     stopped = runner.stopped_by_evaluation
     if not (count := closing_episodes(settings, steps, runner.reporter.episode_steps, stopped)):
         return
-    default = Protocol.default(runner.policy_env(), settings.preprocessing)
+    default = Protocol.default(runner.evaluation.policy_env(), settings.preprocessing)
     protocol = replace(default, epsilon=settings.runner.eval_epsilon)
     departures, policy = protocol.departures_from(default), folder.latest_policy
     scoring = Scoring(
@@ -74,8 +75,9 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
         QUOTABLE.seed,
         runner.code,
     )
-    evaluator = scoring.evaluator(runner.evaluator.workers, runner.evaluator.fused)
-    watch = runner.watching(supervisor, count)
+    used = runner.evaluation.evaluator
+    evaluator = scoring.evaluator(used.workers, used.fused)
+    watch = runner.evaluation.watching(partial(supervisor.poll, evaluating=True), count)
     episodes, result = scoring.play(runner.agent.policy, evaluator, watch)
     keep(scoring.kept_in(folder.path), result)
     if faults := result["non_finite_values"]:
@@ -104,7 +106,7 @@ def _compare(
     players = {"latest": (evaluator, runner.agent.policy)}
 
     def play(player: Evaluator, network: QNetwork, start: int, stop: int) -> list[Episode]:
-        watch = runner.watching(supervisor, stop - start)
+        watch = runner.evaluation.watching(partial(supervisor.poll, evaluating=True), stop - start)
         return player.play(network, stop - start, QUOTABLE.seed, watch, start=start)
 
     def scores_of(count: int) -> dict[str, list[float]]:

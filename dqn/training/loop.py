@@ -3,8 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,28 +15,21 @@ from dqn.agent.guards import Guards
 from dqn.agent.held_out import measure
 from dqn.agent.rewards import RewardTerms
 from dqn.envs import VectorEnv
-from dqn.envs.statistics import find_gatherers
-from dqn.envs.trial import room_for
-from dqn.evaluation.evaluator import Evaluator, game_seed, mean_score
-from dqn.evaluation.tally import Tally, describe_stuck
-from dqn.evaluation.video.encoders import clip_of
-from dqn.evaluation.video.film import Film
+from dqn.evaluation.evaluator import mean_score
 from dqn.networks import Recall
 from dqn.replay import ReplayBuffer
 from dqn.runs.evaluations import policy_code
 from dqn.runs.policy import Policy
-from dqn.schedules import Stream, derive_seed
-from dqn.settings import EnvSettings, Settings
+from dqn.settings import Settings
 from dqn.support.devices import ran_out_of_gpu_memory
 from dqn.support.named_metrics import collecting
 from dqn.support.progress import Progress, Stopwatch
-from dqn.support.terminal import wrapped
 from dqn.training.callbacks.dispatch import Callbacks
 from dqn.training.data_checks import check_warm_up
+from dqn.training.evaluation import Evaluation
 from dqn.training.learner import Learner
 from dqn.training.reporter import Reporter
-from dqn.training.verdict import confirm_goal
-from dqn.types import Array, Episode, State, VectorStep
+from dqn.types import Array, State, VectorStep
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +61,7 @@ class Runner:
     replay: ReplayBuffer
     agent: Agent
     learner: Learner
-    evaluator: Evaluator
+    evaluation: Evaluation
     guards: Guards
     reporter: Reporter
     watch: Stopwatch
@@ -79,9 +72,7 @@ class Runner:
     progress: Progress = field(default_factory=Progress)
     data_checked: bool = False  # which is done once, before the first update
     between_steps: bool = True  # false from when the envs get actions until their step is stored
-    tally: Tally | None = None  # of the latest evaluation
     stopped_by_evaluation: bool = False  # which was then picked for its score
-    _told_of_stuck: bool = False
 
     def __post_init__(self) -> None:
         self.code = policy_code(self.settings.env, self.settings.agent.network)
@@ -229,42 +220,13 @@ class Runner:
         """The policy as it is now. `score` is that of its evaluation."""
         settings, weights = self.settings, self.agent.policy.weights()
         described = (settings.preprocessing, settings.agent.network, self.envs.spec)
-        return Policy(self.policy_env(), *described, weights, self.progress.steps, score)
-
-    def policy_env(self) -> EnvSettings:
-        """Each env's wrappers gather statistics of their own, and the policy takes the first's."""
-        if not self._gathering_layers:
-            return self.settings.env
-        states = enumerate(self.envs.wrapper_states(0))
-        kept = [state if at in self._gathering_layers else None for at, state in states]
-        return self.settings.env.with_wrapper_states(kept)
-
-    @cached_property
-    def _gathering_layers(self) -> set[int]:
-        env, rules = self.settings.env, self.settings.preprocessing
-        if self.settings.dataset or not env.wrappers:
-            return set()
-        if not (any(self.envs.wrapper_states(0)) and room_for(env, rules)):
-            return set()
-        found = find_gatherers(env, rules)
-        return {one.layer for one in found if one.changes_observations and one.is_listed}
-
-    def watching(self, supervisor: Supervisor, episodes: int) -> Callable[[VectorStep], None]:
-        """Returns what an evaluation calls at each step."""
-        self.tally = tally = Tally(episodes)
-
-        def between_steps(step: VectorStep) -> None:
-            tally.count(step)
-            self.watch.lap("evaluation")
-            supervisor.poll(evaluating=True)
-
-        return between_steps
+        return Policy(self.evaluation.policy_env(), *described, weights, self.progress.steps, score)
 
     def _end_iteration(self, supervisor: Supervisor) -> None:
         progress = self.progress
         self.learner.review()
         self.learner.check_weights(progress.steps)
-        episodes = self._evaluate(supervisor)
+        episodes = self.evaluation.play(progress.steps, partial(supervisor.poll, evaluating=True))
         if episodes:
             supervisor.evaluated(mean_score(episodes))
             self.callbacks.call("after_evaluation", mean_score(episodes), episodes)
@@ -277,41 +239,6 @@ class Runner:
         self.reporter.iteration(progress, episodes, measured)
         progress.iteration += 1
         progress.iteration_start = progress.steps
-
-    def _evaluate(self, supervisor: Supervisor) -> list[Episode]:
-        runner, actions, faults = self.settings.runner, list[int](), list[VectorStep]()
-        if not runner.eval_episodes:
-            return []
-        if self._gathering_layers:
-            self.evaluator = replace(self.evaluator, env=self.policy_env())
-        watch = self.watching(supervisor, runner.eval_episodes)
-
-        def between_steps(step: VectorStep) -> None:
-            if step.bad_reward.any() or step.bad_observation.any():
-                faults.append(step)
-            watch(step)
-
-        seed = derive_seed(self.settings.seed, Stream.EVALUATION, self.progress.steps)
-        play = partial(self.evaluator.play, self.agent.policy, seed=seed)
-        episodes = play(runner.eval_episodes, on_step=between_steps, actions={0: actions})
-
-        def fresh_scores(numbers: range) -> list[float]:
-            on_step, start = self.watching(supervisor, len(numbers)), len(episodes) + numbers.start
-            return [one.score for one in play(len(numbers), on_step=on_step, start=start)]
-
-        goal, requests = runner.stop_at_score, self.callbacks.requests
-        if goal is not None and mean_score(episodes) >= goal and not requests.stop:
-            reason = confirm_goal(goal, len(episodes), fresh_scores)
-            requests.stop = ("runner.stop_at_score", reason) if reason else None
-        # Nothing is recorded before this, because an interrupted evaluation runs again whole.
-        if runner.eval_clip_seconds:
-            film = Film(self.evaluator, game_seed(seed, 0), actions, episodes[0])
-            self.reporter.clip(self.progress.steps, clip_of(film, runner.eval_clip_seconds))
-        self.guards.count_evaluation_faults(faults, self.progress.steps)
-        if not self._told_of_stuck and (stuck := describe_stuck(episodes)):
-            logger.warning(wrapped(stuck))
-            self._told_of_stuck = True
-        return episodes
 
     def _report_frequent(self) -> None:
         steps = self.progress.steps

@@ -104,6 +104,10 @@ def test_each_form_of_a_table_is_the_same_data():
         (rows(action=[0, 0.5, 2, 1, 0]), "0.5 is no action"),
         (rows(action=[0, 10**6, 2, 1, 0]), "Number them from 0"),
         (rows(terminated=[0] * 5, truncated=None), "no episode ends"),
+        (
+            rows(episode=list("ababa"), terminated=[0, 0, 0, 1, 1], truncated=None),
+            "Sort it by episode",
+        ),
         (rows(terminated=None, done=[0, 0, 1, 0, 1]), "mix true ends with time limits"),
         (rows(next_observation_day=[1] * 5), "a next_observation_NAME for each"),
         (np.zeros((5, 3)), "a table with named columns"),
