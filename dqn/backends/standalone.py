@@ -8,7 +8,7 @@ from dqn.agent import Agent, UpdateResult
 from dqn.agent.agent import Apply, QValues
 from dqn.agent.transfer import DeviceBatch
 from dqn.backends.choose import choose_backend
-from dqn.networks import QNetwork, Recall, Use
+from dqn.networks import QNetwork, Recall
 from dqn.settings import Settings
 from dqn.support.devices import computing_on
 from dqn.support.edits import edited_files
@@ -55,5 +55,5 @@ class StandaloneAgent(Agent):
         with computing_on(*self._arithmetic):
             return super().update(batch, step, apply or self.backend.apply)
 
-    def _q_values(self, observations: Array) -> Array:
-        return self.backend.q_values(self.online, observations, Use.GREEDY)
+    def best_next_values(self, batch: Batch, q_values: QValues | None = None) -> Array:
+        return super().best_next_values(batch, q_values or self.backend.q_values)

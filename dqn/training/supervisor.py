@@ -210,6 +210,7 @@ class RunSupervisor:
         }
         runner, device = self.runner.settings.runner, self.resources.device
         numba = isinstance(self.runner.learner.backend, NumbaBackend) and metadata.version("numba")
+        kernels = f"fused, revision {NumbaBackend.REVISION}"
         if device.type == "cuda":
             libraries["the GPU"] = torch.cuda.get_device_name(device)
             libraries |= {f"runner.{key}": getattr(runner, key) for key in GPU_KEYS}
@@ -219,7 +220,7 @@ class RunSupervisor:
             "device": device.type,
             "buffer.storage": "device" if self.runner.learner.source.is_on_device else "host",
             "runner.graphs": self.resources.graphs,
-            "the CPU path": f"fused (Numba {numba})" if numba else "plain PyTorch",
+            "the CPU path": f"{kernels} (Numba {numba})" if numba else "plain PyTorch",
             "the instruction set": torch.backends.cpu.get_cpu_capability() + ON_SYSTEM,
             "the dense layers' library": "oneDNN" if uses_onednn() else "torch's own",
         } | libraries

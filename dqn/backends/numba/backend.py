@@ -34,6 +34,9 @@ def _has_twin(term: nn.Module) -> bool:
 class NumbaBackend(Backend):
     """Where kernels cannot do the whole update, the plain one runs, with what shortcuts fit."""
 
+    REVISION = 2
+    """Raise it when a change rounds differently, so that a resume says that it is not exact."""
+
     def __init__(self, agent: Agent, threads: int = 1, by_autograd: bool = False) -> None:
         """`by_autograd` takes the plain update even so, which lets a check try that way."""
         self._agent, self._by_autograd, self._rule = agent, by_autograd, agent.rule
