@@ -3,7 +3,8 @@
 python benchmarks/phases.py [key=value ...]
 
 The arithmetic is that of the matrix products that were really done, and leaves out torch's own
-convolutions. The times are those of the trainer's main thread, so "emulator" is only its wait for
+convolutions, NumPy's small products and the kernels of `MapLayer`.
+The times are those of the trainer's main thread, so "emulator" is only its wait for
 the workers. This has no target.
 """
 

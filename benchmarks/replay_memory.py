@@ -3,7 +3,7 @@
 python benchmarks/replay_memory.py [BREAKOUT_RUN_OR_POLICY]
 
 A trained `agent=sprint` policy fills Breakout's replay: by default seed 0 of `scores.py breakout`.
-Ten other games are played at random, and their figures are scaled up from fewer steps.
+First, seven games are played at random, and their figures are scaled up from fewer steps.
 """
 
 import sys
@@ -14,8 +14,8 @@ from dqn.errors import DqnError
 from harness import advance, in_new_process, learning, memory, speeds_in_turns, started, verdict
 
 MILLION = 1_000_000
-TARGET_BYTES, TARGET_COST = 1e9, 0.05
-GAMES = "pong boxing seaquest qbert ms_pacman space_invaders enduro asterix beam_rider freeway"
+TARGET_BYTES, TARGET_COST = 4e8, 0.05
+GAMES = "breakout pong seaquest qbert ms_pacman space_invaders enduro"
 GAME_STEPS = 10_000
 ONLY_PLAY = ("device=cpu", f"runner.warmup_steps={2 * MILLION}", f"buffer.capacity={2 * MILLION}")
 
@@ -48,6 +48,8 @@ def compression_cost():
 
 
 def main():
+    for game in GAMES.split():
+        print(f"{game}: {bytes_for_each_transition(game):,.0f} MB for a million", flush=True)
     policy = sys.argv[1] if sys.argv[1:] else "outputs/scores/breakout-seed0"
     try:
         grown, whole, score = in_new_process(fill_breakout, policy)
@@ -57,11 +59,9 @@ def main():
         f"A million Breakout transitions, at a score of {score:.0f}: {grown / 1e6:,.0f} MB "
         f"(the whole process: {whole / 1e6:,.0f} MB)"
     )
-    for game in GAMES.split():
-        print(f"{game}: {bytes_for_each_transition(game):,.0f} MB for a million", flush=True)
     cost = compression_cost()
     print(f"Compression costs {cost:.1%} of agent=dqn's throughput")
-    verdict(grown <= TARGET_BYTES and cost < TARGET_COST, "1 GB, for under 5% of the throughput")
+    verdict(grown <= TARGET_BYTES and cost < TARGET_COST, "400 MB, for under 5% of the throughput")
 
 
 if __name__ == "__main__":
