@@ -83,7 +83,9 @@ ROWS = {
     **{f"Inventory-{unit}": inventory(unit) for unit in ("1e-6", "1", "1e3")},
     "FrozenLake": Row("env=small env.id=FrozenLake-v1", 0.7),
     "Taxi": Row("env=small env.id=Taxi-v4 env.action_mask=true", 7.5),
-    "DoorKey": Row("env=minigrid", 0.9, first_seed=600, ablations=("advantage", "horizon", "waiting")),
+    "DoorKey": Row(
+        "env=minigrid", 0.9, first_seed=600, ablations=("advantage", "horizon", "waiting")
+    ),
     "FlappyBird": untuned("flappy_bird_gymnasium:FlappyBird-v0", "+env.kwargs.use_lidar=false"),
     "Stocks": untuned("gym_anytrading:stocks-v0"),
     "2048": untuned(  # an illegal move changes nothing, so an episode needs a limit
