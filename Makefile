@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ARGS ?= env=pong agent=sprint preprocessing=nature runner.stop_at_score=18 runner.iteration_steps=50_000
+ARGS ?= env=breakout agent=sprint runner.total_steps=300_000 runner.final_eval_episodes=30
 # Hydra's and the shell's own $ in ARGS are not make's to expand.
 unexport ARGS
 # Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.
@@ -48,7 +48,7 @@ $(VERSIONS): test-%: | $(UV)
 	.venv-$*/bin/pytest -q $(TESTS)
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
-BENCHMARKS := startup envs compiling contention guards throughput small_speed arithmetic scaling checkpoint parallel report family other_envs reproduce_minatar memory scores ablation replay_memory
+BENCHMARKS := startup envs compiling contention guards throughput small_speed arithmetic scaling checkpoint parallel report family other_envs reproduce_minatar memory scores replay_memory
 
 bench: setup .venv/.bench
 	@missed=; for name in $(BENCHMARKS); do \

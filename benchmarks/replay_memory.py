@@ -2,7 +2,7 @@
 
 python benchmarks/replay_memory.py [BREAKOUT_RUN_OR_POLICY]
 
-A trained `agent=sprint` policy fills Breakout's replay: by default seed 0 of `scores.py breakout`.
+A trained `agent=sprint` policy fills Breakout's replay: by default seed 0 of `scores.py`.
 First, seven games are played at random, and their figures are scaled up from fewer steps.
 """
 
@@ -54,7 +54,7 @@ def main():
     try:
         grown, whole, score = in_new_process(fill_breakout, policy)
     except DqnError as error:
-        sys.exit(f"{error}\nName a trained policy, or run: python benchmarks/scores.py breakout")
+        sys.exit(f"{error}\nName a trained policy, or run: python benchmarks/scores.py")
     print(
         f"A million Breakout transitions, at a score of {score:.0f}: {grown / 1e6:,.0f} MB "
         f"(the whole process: {whole / 1e6:,.0f} MB)"

@@ -1,53 +1,27 @@
-"""Train `agent=sprint` for a fixed time, score each seed, and draw score against time.
+"""Train `agent=sprint`, score it along the way, and print the table of docs/performance.md.
 
-python benchmarks/scores.py [ROW ...] [--plot FILE]
+python benchmarks/scores.py [--games breakout] [--seeds 0] [--most-steps 300000] [--jobs 2]
 
-Runs go to `outputs/scores`, one after another. Finished ones are not trained again, so delete that
-folder to measure anew.
+A score is the policy's mean over 30 episodes. Each run takes one core, and learns what it would on
+two. Runs and results are kept in outputs/scores, so a stopped benchmark goes on where it was.
+Delete that folder after a change to the code. `dqn report runs=outputs/scores` draws the curves.
 """
 
 import argparse
 import json
-import shutil
-import subprocess
+import math
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
-import matplotlib.pyplot as plt
-import numpy as np
+from dqn import api
 
-from dqn.analysis.baselines.dopamine import WINDOW_FRAMES
-from dqn.analysis.results import trailing_means
-from dqn.runs.episodes import read_episodes
-from dqn.runs.folder import RunFolder
+from harness import train_on_one_core, verdict
 
-from harness import DQN, verdict
-
-FOLDER = Path("outputs/scores")
-WINDOW_EPISODES = 16
-
-
-class Row(NamedTuple):
-    title: str
-    env: str
-    preprocessing: str
-    minutes: float
-    seeds: int
-    target: float | None  # for the median over seeds, unless there is a floor
-    continues: str | None = None  # the shorter row whose run this one goes on from
-    floor: float | None = None  # if set, one seed may miss the target, but not this
-
-
-ROWS = {
-    "pong": Row("Pong, no sticky actions", "pong", "nature", 3, 5, 18, floor=10),
-    "sticky-pong": Row("Pong, sticky actions", "pong", "sticky", 10, 3, 14.6),
-    "breakout": Row("Breakout, sticky actions", "breakout", "sticky", 10, 3, 30.5),
-    "breakout-20": Row("Breakout, sticky actions", "breakout", "sticky", 20, 3, 60, "breakout"),
-    "breakout-60": Row(
-        "Breakout, sticky actions", "breakout", "sticky", 60, 1, None, "breakout-20"
-    ),
-}
+FOLDER, EPISODES = Path("outputs/scores"), 30
 # The training scores of Dopamine's DQN at 10M frames. No tuning may use these games.
 ATARI5 = {
     "battle_zone": 15_395,
@@ -56,116 +30,75 @@ ATARI5 = {
     "phoenix": 4_229,
     "qbert": 1_244,
 }
-ROWS |= {
-    game: Row(f"{game}, sticky actions", game, "sticky", 10, 1, score)
-    for game, score in ATARI5.items()
-}
-FEWEST_ATARI5 = 3
 
 
-def read(path):
-    return json.loads(path.read_text())
+class Row(NamedTuple):
+    game: str
+    steps: int
+    seeds: int  # from 0; tuning has used those from 100 up
+    goal: float
+    summary: Callable = min  # of the seeds' scores, which must reach the goal
 
 
-def train_and_score(name, seed):
-    """Returns the run's folder."""
-    row, folder = ROWS[name], FOLDER / f"{name}-seed{seed}"
-    if RunFolder(folder).evaluation.exists():
-        return folder
-    shutil.rmtree(folder, ignore_errors=True)  # a resume would get the whole budget again
-    if row.continues:
-        shorter = train_and_score(row.continues, seed)
-        shutil.copytree(shorter, folder, ignore=shutil.ignore_patterns("evaluation*"))
-        task = [f"resume={folder}"]
-        minutes = row.minutes - ROWS[row.continues].minutes
-    else:
-        task = [f"env={row.env}", f"preprocessing={row.preprocessing}", f"seed={seed}"]
-        task += ["agent=sprint", "device=cpu", "runner.total_steps=50_000_000"]
-        task += ["runner.final_eval_episodes=0", f"run_dir={folder}"]
-        minutes = row.minutes
-    subprocess.run([*DQN, "train", *task, f"runner.max_minutes={minutes}"], check=True)
-    subprocess.run([*DQN, "evaluate", f"checkpoint={folder}", "device=cpu"], check=True)
-    return folder
+def all_but_a_tenth(scores):
+    return sorted(scores)[len(scores) // 10]
 
 
-def training_score(files, steps):
-    """The mean of the training episodes that ended in the last million frames, as in Dopamine."""
-    episodes = read_episodes(files.episodes)
-    rows = episodes[episodes["phase"] == "train"]
-    return trailing_means(4 * rows["step"], rows["score"], np.array([4 * steps]), WINDOW_FRAMES)[0]
+ROWS = [
+    Row("breakout", 200_000, 10, 30.5, all_but_a_tenth),
+    Row("breakout", 300_000, 10, 30.5),  # `make train`
+    Row("breakout", 1_300_000, 3, 150, median),
+    Row("breakout", 3_700_000, 1, 300),
+    Row("pong", 700_000, 3, 14.6),
+    *(Row(game, 700_000, 2, score, fmean) for game, score in ATARI5.items()),
+]
 
 
-def draw(axes, folder, label):
-    episodes = read_episodes(RunFolder(folder).episodes)
-
-    def columns(phase):
-        rows = episodes[episodes["phase"] == phase]
-        return rows["seconds"], rows["score"]
-
-    seconds, scores = columns("train")
-    recent = [scores[max(0, i + 1 - WINDOW_EPISODES) : i + 1].mean() for i in range(len(scores))]
-    (line,) = axes.plot(seconds / 60, recent, label=label)
-    seconds, scores = columns("eval")
-    moments = np.unique(seconds)
-    means = [scores[seconds == moment].mean() for moment in moments]
-    axes.plot(moments / 60, means, "o", color=line.get_color(), markersize=4)
+def measure(game, seed, steps):
+    folder = FOLDER / f"{game}-seed{seed}"
+    if not (kept := FOLDER / f"{folder.name}-{steps}.json").exists():
+        task = f"env={game} agent=sprint seed={seed} runner.total_steps={steps} device=cpu"
+        train_on_one_core(folder, *task.split(), "runner.eval_episodes=0")
+        summary = api.load_run(folder).summary
+        assert summary["steps"] < steps + 100, f"{folder} is past step {steps}. Delete it."
+        score = fmean(one.score for one in api.load_policy(folder).evaluate(EPISODES, workers=0))
+        kept.write_text(json.dumps({"score": score, "minutes": summary["seconds"] / 60}))
+    return json.loads(kept.read_text())
 
 
-def meets(row, means):
-    if row.floor is not None:
-        worst, second, *_ = sorted(means)
-        return worst >= row.floor and second >= row.target
-    return row.target is None or median(means) >= row.target
+def measure_run(game, seed, rows):
+    """One run serves all the rows of its game."""
+    mine = [row for row in rows if row.game == game and seed < row.seeds]
+    return {row: measure(game, seed, row.steps) for row in mine}
 
 
-def measure(name, axes):
-    """Returns a Markdown table, and whether the target is met."""
-    row, means = ROWS[name], []
-    lines = [
-        f"{row.title}, {row.minutes} minutes\n",
-        "| Seed | Mean (95% interval) | Distinct episodes | Training score | Steps | Frames |",
-        "|---|---|--:|--:|--:|--:|",
-    ]
-    for seed in range(row.seeds):
-        files = RunFolder(train_and_score(name, seed))
-        run, result = read(files.summary), read(files.evaluation)
-        low, high = result["mean_interval"]
-        means.append(result["mean"])
-        lines.append(
-            f"| {seed} | {result['mean']:.1f} ({low:.1f} to {high:.1f}) | "
-            f"{result['distinct_episodes']} | {training_score(files, run['steps']):.1f} | "
-            f"{run['steps']:,} | {4 * run['steps']:,} |"
-        )
-        draw(axes, files.path, f"seed {seed}")
-    axes.plot([], [], "-", color="grey", label=f"training, mean of {WINDOW_EPISODES} episodes")
-    axes.plot([], [], "o", color="grey", markersize=4, label="evaluation")
-    title = f"{row.title}: agent=sprint"
-    axes.set(title=title, xlabel="Minutes since the command", ylabel="Score")
-    axes.set_xlim(left=0)
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
-    lines.append(f"\nMedian {median(means):.1f}, for a target of {row.target}\n")
-    return "\n".join(lines), meets(row, means)
+def report(row, results):
+    """Prints one line of the table, and returns whether the row meets its goal."""
+    scores, minutes = [one["score"] for one in results], median(one["minutes"] for one in results)
+    listed = ", ".join(f"{score:,.{0 if abs(score) >= 100 else 1}f}" for score in scores)
+    print(f"| {row.game} | {row.steps:,} | {minutes:.0f} | {listed} |", flush=True)
+    return row.summary(scores) >= row.goal
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}; all by default")
-    parser.add_argument("--plot", type=Path, default=FOLDER / "curves.png")
-    options = parser.parse_args()
-    names = options.rows or list(ROWS)
-    if unknown := set(names) - set(ROWS):
-        parser.error(f"there is no row {unknown.pop()}. Choose from {', '.join(ROWS)}.")
-    size = (7, 3.2 * len(names))
-    figure, panels = plt.subplots(len(names), figsize=size, layout="constrained", squeeze=False)
-    results = {name: measure(name, axes) for name, axes in zip(names, panels[:, 0], strict=True)}
-    figure.savefig(options.plot, dpi=120)
-    print(*(table for table, _ in results.values()), sep="\n")
-    missed = {name for name, (_, met) in results.items() if not met}
-    too_few = len(missed & set(ATARI5)) > len(ATARI5) - FEWEST_ATARI5
-    spared = f", of which {len(ATARI5) - FEWEST_ATARI5} Atari-5 games may miss"
-    targets = f"the targets of {', '.join(names)}" + spared * bool(set(names) & set(ATARI5))
-    verdict(not (too_few or missed - set(ATARI5)), targets)
+    games = [*dict.fromkeys(row.game for row in ROWS)]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--games", nargs="+", choices=games, default=games)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(10))
+    parser.add_argument("--most-steps", type=int, default=math.inf)
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    rows = [row for row in ROWS if row.steps <= arguments.most_steps]
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        jobs = [
+            pool.submit(measure_run, game, seed, rows)
+            for game in arguments.games
+            for seed in arguments.seeds
+        ]
+        runs = [job.result() for job in jobs]
+    results = {row: [run[row] for run in runs if row in run] for row in rows}
+    met = [report(row, found) for row, found in results.items() if found]
+    verdict(all(met), "every row reaches its score")
 
 
 if __name__ == "__main__":

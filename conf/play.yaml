@@ -11,6 +11,7 @@ hydra:
     template: |
       Watch a policy play in your browser, with its Q-values, or play yourself.
 
+        dqn play                                          shows the agents that come trained
         dqn play checkpoint=RUN_FOLDER                    follows the run while it trains
         dqn play checkpoint=RUN_FOLDER/best.safetensors
         dqn play env=mountaincar record=car/mine-v0       records your own play

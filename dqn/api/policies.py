@@ -235,7 +235,7 @@ def load_policy(
     trust: bool = False,
     env: EnvFactory | None = None,
 ) -> LoadedPolicy:
-    """Loads from a run, its folder, a policy file or `hf://OWNER/NAME`.
+    """Loads from a run, its folder, a policy file, `pretrained:GAME` or `hf://OWNER/NAME`.
 
     `trust` lets it import the code that it names. `env` is what made the env, if the policy was
     trained with `env=`.

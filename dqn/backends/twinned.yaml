@@ -7,7 +7,7 @@ agent/targets.py: ca0b53c0cc32a493
 agent/update.py: 5f206d36c61b916d
 networks/heads.py: 6bea2c82f7a1bab8
 networks/inputs.py: ebb0ae0349551efa
-networks/layers.py: f50e59c9e373ba35
+networks/layers.py: 3bcb5dd029461e94
 networks/losses.py: ab1f2e7fbd2b9935
 networks/q_network.py: d03ecbc058da8ad6
 networks/value_scale.py: 3732b5750fc2ada6

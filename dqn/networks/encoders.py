@@ -10,7 +10,7 @@ from dqn.errors import ConfigError
 from dqn.networks.branches import Branches
 from dqn.networks.hadamax import BLOCKS, HadamaxBlock, same_padding
 from dqn.networks.impala import CHANNELS, impala_stages
-from dqn.networks.layers import ChannelNorm
+from dqn.networks.layers import ChannelNorm, FlattenWithLargest
 from dqn.settings import NetworkSettings
 from dqn.settings.fields import is_plugin
 from dqn.support.plugins import load_plugin
@@ -21,8 +21,10 @@ CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "small": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),  # at 84 pixels, no edge is left out
     "medium": ((16, 4, 4), (32, 3, 2), (32, 3, 1)),  # an 8 x 8 map, where small has 4 x 4
+    "pooled": ((32, 4, 4), (32, 3, 2), (48, 3, 1)),  # the last is padded, and then pooled
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
 }
+POOL_SIDE, POOL_STRIDE = 4, 2
 LARGEST_GRID_MAP = 16  # the grid encoder halves a feature map until no side is longer
 Shape = tuple[int, ...]
 Built = tuple[nn.Module, Shape]
@@ -53,10 +55,14 @@ def encoder_name(part: Part, settings: NetworkSettings) -> str:
 
 def smallest_side(settings: NetworkSettings) -> int:
     """The fewest pixels that the chosen encoder takes."""
-    smallest = 1
+    smallest = POOL_SIDE if settings.encoder == "pooled" else 1
     for _, kernel, stride in reversed(CONVOLUTIONS.get(settings.encoder, ())):
-        smallest = (smallest - 1) * stride + kernel
-    return smallest if settings.padding == "valid" else 1
+        smallest = (smallest - 1) * stride + (1 if _is_padded(settings, stride) else kernel)
+    return smallest
+
+
+def _is_padded(settings: NetworkSettings, stride: int) -> bool:
+    return settings.padding == "same" or (settings.encoder == "pooled" and stride == 1)
 
 
 def build_mapped_encoder(
@@ -106,12 +112,16 @@ def _convolutions(shape: Shape, settings: NetworkSettings, layers: nn.Sequential
             f"{settings.encoder}. Use {smallest} or more."
         )
     for outputs, kernel, stride in shapes:
-        if settings.padding == "same":
+        if _is_padded(settings, stride):
             layers.append(nn.ZeroPad2d(same_padding(size, kernel, stride)))
         else:
             size = tuple(side - kernel + 1 for side in size)
         layers.extend(_activated(nn.Conv2d(channels, outputs, kernel, stride), settings))
         channels, size = outputs, _strided(size, stride)
+    if settings.encoder == "pooled":  # so what is learned of an object in one place serves in all
+        regions = math.prod(_strided(tuple(side - POOL_SIDE + 1 for side in size), POOL_STRIDE))
+        layers.extend([nn.MaxPool2d(POOL_SIDE, POOL_STRIDE), FlattenWithLargest()])
+        return layers, (channels, regions + 1, 1)
     return layers.append(FlattenChannelsLast()), (channels, *size)
 
 

@@ -64,6 +64,13 @@ class ChannelNorm(nn.LayerNorm):
         return super().forward(input.movedim(1, -1)).movedim(-1, 1)
 
 
+class FlattenWithLargest(nn.Module):
+    """Flattens in (row, column, channel) order, and appends each channel's largest value."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.cat([maps.permute(0, 2, 3, 1).flatten(1), maps.amax((2, 3))], 1)
+
+
 class Hidden(nn.Module):
     def __init__(self, inputs: int, settings: NetworkSettings) -> None:
         super().__init__()

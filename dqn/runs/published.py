@@ -15,15 +15,29 @@ LIBRARY = DISTRIBUTION  # as a card names it
 CONFIG = "config.json"
 HUB_ADDRESS = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)/?(?:@(\w[\w./-]*))?", re.ASCII)
 PACKAGE = Path(__file__).parents[1]
+PRETRAINED, PRETRAINED_FOLDER = "pretrained:", PACKAGE / "pretrained"
 
 
 def is_address(given: str) -> bool:
     """Whether this names a policy by something other than a path. A drive has one letter."""
-    return bool(re.match(r"[a-z]{2,}://", given))
+    return bool(re.match(rf"{PRETRAINED}|[a-z]{{2,}}://", given))
+
+
+def pretrained_policies() -> dict[str, Path]:
+    """The policies that come with the package, by game."""
+    return {path.stem: path for path in sorted(PRETRAINED_FOLDER.glob("*.safetensors"))}
 
 
 def fetch(address: str, key: str) -> Path:
     """Returns the policy file that an address means. It is only to be read."""
+    if address.startswith(PRETRAINED):
+        shipped = pretrained_policies()
+        if (game := address.removeprefix(PRETRAINED).lower()) not in shipped:
+            raise ConfigError(
+                f"{key}={printable(address)} does not come with the package. Choose from "
+                f"{', '.join(PRETRAINED + name for name in shipped)}."
+            )
+        return shipped[game]
     if not (match := HUB_ADDRESS.fullmatch(address)) or ".." in address:
         raise ConfigError(
             f"{key}={printable(address)} is no address of a policy. For one on the Hugging Face "

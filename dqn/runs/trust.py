@@ -78,12 +78,16 @@ def resume_command(folder: RunFolder, settings: Settings, *overrides: str) -> st
     return command("train", "resume", folder.path, *overrides, *["trust=true"] * bool(trusted))
 
 
-def evaluate_command(folder: RunFolder, settings: Settings) -> str:
+def policy_commands(folder: RunFolder, settings: Settings) -> dict[str, str]:
+    """By what each does with the policy."""
     trusted = named_code(settings.env, settings.agent.network)
     if settings.env.is_object:
         trust = ", trust=True" * bool(trusted)
-        return f"dqn.api.load_policy({str(folder.path)!r}{trust}, env=...).evaluate()"
-    return command("evaluate", "checkpoint", folder.path, *["trust=true"] * bool(trusted))
+        return {"score": f"dqn.api.load_policy({str(folder.path)!r}{trust}, env=...).evaluate()"}
+    return {
+        verb: command(name, "checkpoint", folder.path, *["trust=true"] * bool(trusted))
+        for verb, name in (("watch", "play"), ("score", "evaluate"))
+    }
 
 
 def _env_imports(env: EnvSettings) -> list[str]:

@@ -21,7 +21,7 @@ from dqn.settings.report import RUNS, ReportSettings
 
 DEVICES = "auto, cpu, cuda, cuda:N or mps. auto takes a GPU if there is one."
 TRUST = "Let a stored run import the code of yours that it names."
-POLICY = "A run folder, for its latest policy, a policy file, or hf://OWNER/NAME."
+POLICY = "A run folder, for its latest policy, a policy file, pretrained:GAME or hf://OWNER/NAME."
 ONLY_SINGLE_KEYS = (
     "the policy brings its own. Override single keys, as in "
     "preprocessing.sticky_probability=0 or env.mode=1"
@@ -45,7 +45,7 @@ class EvaluateSettings(Section):
     checkpoint: Annotated[
         str | None,
         COMMAND(
-            "A policy file, hf://OWNER/NAME, a run folder, or a folder with runs at any depth.",
+            "A policy file, pretrained:GAME, hf://OWNER/NAME, or a folder with runs at any depth.",
             elsewhere="model run runs",
         ),
     ] = None
@@ -103,7 +103,10 @@ class EvaluateSettings(Section):
 class PlaySettings(Section):
     """A policy that plays live in a browser."""
 
-    checkpoint: Annotated[str | None, COMMAND(POLICY, elsewhere="model run policy")] = None
+    checkpoint: Annotated[
+        str | None,
+        COMMAND(f"{POLICY} With none, it is pretrained:breakout.", elsewhere="model run policy"),
+    ] = None
     game: Annotated[
         str | None,
         COMMAND(

@@ -18,7 +18,7 @@ from dqn.settings.keys import FIXED, Condition, Situation
 
 HEAD_RANGE = 10.0
 """With `scale_values`, a head predicts values from minus this to plus this."""
-CONVOLUTION_STACKS = ("nature", "small", "medium", "efficient")
+CONVOLUTION_STACKS = ("nature", "small", "medium", "pooled", "efficient")
 Outputs = Annotated[Int, Field(ge=1, le=1024)]
 Encoder = Annotated[
     str, built_in_or_plugin(*CONVOLUTION_STACKS, "impala", "hadamax", "grid", "mlp")
@@ -114,8 +114,8 @@ class NetworkSettings(Section):
     encoder: Annotated[
         Encoder,
         FIXED(
-            "nature, small, medium, efficient, impala, hadamax, grid, mlp, or your own as "
-            "module.Name. In place of the first six, grids get grid. Vectors get mlp.",
+            "nature, small, medium, pooled, efficient, impala, hadamax, grid, mlp, or your own as "
+            "module.Name. In place of the first seven, grids get grid. Vectors get mlp.",
             "",
             ENCODER_IS_USED,
         ),

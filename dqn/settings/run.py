@@ -255,7 +255,9 @@ class Settings(Section):
     resume: Annotated[str | None, COMMAND("A run folder to go on with.")] = None
     warm_start: Annotated[
         str | None,
-        FIXED("A run folder, policy file or hf://OWNER/NAME whose weights a new run begins from."),
+        FIXED(
+            "A run folder, policy file, pretrained:GAME or hf://OWNER/NAME to take weights from."
+        ),
     ] = None
     warm_start_optimizer: Annotated[
         bool,

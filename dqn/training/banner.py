@@ -15,6 +15,7 @@ from dqn.settings import Settings
 from dqn.settings.fields import is_plugin
 from dqn.support.terminal import WIDTH, duration, folded_command
 from dqn.training.build import Resources
+from dqn.training.evaluation import closing_episodes
 from dqn.training.loop import Runner
 from dqn.types import EnvSpec
 
@@ -164,6 +165,9 @@ def status(runner: Runner, seconds_allowed: float, evaluating: bool) -> tuple[fl
     if speed:
         pause_per_step = runner.watch.spent_on("evaluation", "saving") / progress.steps
         left = min(left, (total - progress.steps) * (1 / speed + pause_per_step))
+        if progress.steps < total:  # the closing evaluation plays two policies, and does not learn
+            length = runner.reporter.episode_steps
+            left += closing_episodes(runner.settings, total, length, False) * length / speed
     headline = f"{progress.steps:,}/{total:,} {unit}"
     if left < float("inf"):
         may_stop_sooner = runner.settings.runner.stop_at_score is not None

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from dqn.agent.held_out import AGREEMENT, LOSS
+from dqn.envs.catalog import reference_scores
 from dqn.errors import DamagedFileError
 from dqn.evaluation.evaluator import Evaluator
 from dqn.evaluation.scoring import Scoring
@@ -20,37 +21,18 @@ from dqn.runs.archive import stored_checksum
 from dqn.runs.evaluations import Protocol, keep
 from dqn.runs.folder import RunFolder
 from dqn.runs.policy import Policy
-from dqn.runs.trust import evaluate_command
-from dqn.settings import EvaluateSettings, Settings
+from dqn.runs.trust import policy_commands
 from dqn.support.terminal import command, duration, wrapped
 from dqn.training.checks.cautions import why_no_update
+from dqn.training.evaluation import FEW_STEPS, QUOTABLE, closing_episodes
 from dqn.training.reporter import Closing
 from dqn.training.supervisor import RunSupervisor
 from dqn.training.verdict import FEWEST_EPISODES, MANY_EPISODES, is_clearly_better, is_open, lead
 from dqn.types import Episode
 
-QUOTABLE = EvaluateSettings()  # so that `dqn evaluate` finds its default work done
-MOST_OF_A_RUN = 0.2
-FEW_STEPS = 20_000  # outside Atari, these take seconds
-FEWEST_AFTER_A_STOP = 10
 GLANCE_EPISODES = 8
 GLANCE_STEPS = 1_000
 logger = logging.getLogger(__name__)
-
-
-def closing_episodes(settings: Settings, steps: int, episode_steps: float, stopped: bool) -> int:
-    """`episode_steps` is that of earlier episodes: going by its own would bias the score.
-
-    A run that was `stopped` by its score has no other final score than this one.
-    """
-    runner, is_atari = settings.runner, settings.env.is_atari
-    if runner.final_eval_episodes != "auto" or not runner.eval_episodes:
-        return 0 if runner.final_eval_episodes == "auto" else runner.final_eval_episodes
-    allowed = max(MOST_OF_A_RUN * steps, 0 if is_atari else FEW_STEPS)
-    fitting = min(int(allowed / episode_steps), QUOTABLE.episodes) if episode_steps else 0
-    if is_atari and fitting < QUOTABLE.episodes and not stopped:
-        return 0
-    return max(fitting, runner.eval_episodes, FEWEST_AFTER_A_STOP * stopped)
 
 
 def evaluate_closing(supervisor: RunSupervisor) -> None:
@@ -86,7 +68,9 @@ def evaluate_closing(supervisor: RunSupervisor) -> None:
     if count >= FEWEST_EPISODES:
         compared = _compare(supervisor, evaluator, episodes, best)
     stuck, best_step = describe_stuck(episodes), best.steps if best else None
-    runner.reporter.closing = Closing(result["mean"], count, stuck, compared, best_step)
+    runner.reporter.closing = Closing(
+        result["mean"], result["human_normalized"], count, stuck, compared, best_step
+    )
 
 
 def _earlier_best(supervisor: RunSupervisor) -> Policy | None:
@@ -161,6 +145,8 @@ def log_last_message(supervisor: RunSupervisor) -> None:
     cause = ": ".join(runner.callbacks.requests.stop or [f"runner.{summary['stopped_by']}"])
     where = f"{'update' if settings.dataset else 'step'} {steps}"
     lines = [f"Finished at {where} after {duration(runner.watch.seconds)} ({cause}){score}."]
+    if reporter.closing and reporter.closing.human_normalized is not None:
+        lines.append(f"A human tester scores {reference_scores()[settings.env.id][1]:,g}.")
     if held_out := reporter.held_out:
         lines.append(
             f"On the held-out episodes, the loss is {held_out[LOSS]:.3g},\n"
@@ -178,6 +164,6 @@ def log_last_message(supervisor: RunSupervisor) -> None:
         if verdict["kind"] != "no_better_than_random":
             # The command takes a policy file where it takes a folder.
             which, source = "the best policy", RunFolder(folder.best_policy)
-    logger.info(
-        "\n".join([*lines, f"To score {which}:", f"  {evaluate_command(source, settings)}"])
-    )
+    for verb, typed in policy_commands(source, settings).items():
+        lines += [f"To {verb} {which}:", f"  {typed}"]
+    logger.info("\n".join(lines))

@@ -15,7 +15,7 @@ from dqn.evaluation.video.encoders import clip_of
 from dqn.evaluation.video.film import Film
 from dqn.networks import QNetwork
 from dqn.schedules import Stream, derive_seed
-from dqn.settings import EnvSettings, Settings
+from dqn.settings import EnvSettings, EvaluateSettings, Settings
 from dqn.support.progress import Stopwatch
 from dqn.support.terminal import wrapped
 from dqn.training.callbacks.dispatch import Callbacks
@@ -23,6 +23,10 @@ from dqn.training.reporter import Reporter
 from dqn.training.verdict import confirm_goal
 from dqn.types import Episode, VectorStep
 
+QUOTABLE = EvaluateSettings()  # so that `dqn evaluate` finds its default work done
+MOST_OF_A_RUN = 0.2
+FEW_STEPS = 20_000  # outside Atari, these take seconds
+FEWEST_AFTER_A_STOP = 10
 logger = logging.getLogger(__name__)
 
 
@@ -102,3 +106,18 @@ class Evaluation:
             logger.warning(wrapped(stuck))
             self._told_of_stuck = True
         return episodes
+
+
+def closing_episodes(settings: Settings, steps: int, episode_steps: float, stopped: bool) -> int:
+    """`episode_steps` is that of earlier episodes: going by its own would bias the score.
+
+    A run that was `stopped` by its score has no other final score than this one.
+    """
+    runner, is_atari = settings.runner, settings.env.is_atari
+    if runner.final_eval_episodes != "auto" or not runner.eval_episodes:
+        return 0 if runner.final_eval_episodes == "auto" else runner.final_eval_episodes
+    allowed = max(MOST_OF_A_RUN * steps, 0 if is_atari else FEW_STEPS)
+    fitting = min(int(allowed / episode_steps), QUOTABLE.episodes) if episode_steps else 0
+    if is_atari and fitting < QUOTABLE.episodes and not stopped:
+        return 0
+    return max(fitting, runner.eval_episodes, FEWEST_AFTER_A_STOP * stopped)

@@ -17,6 +17,7 @@ RECENT_EPISODES = 20
 
 class Closing(NamedTuple):
     score: float
+    human_normalized: float | None
     episodes: int
     stuck: str  # what to say of episodes that were stuck
     compared: dict[str, list[float]]  # the scores that the verdict rests on

@@ -1,4 +1,4 @@
-"""The built-in exploration rules, torch's optimisers and the Hadamax encoder."""
+"""The built-in exploration rules, torch's optimisers, and the encoders that pool."""
 
 import copy
 
@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from dqn.agent import Agent
+from dqn.errors import ConfigError
 from dqn.networks import build_network
 from dqn.settings import AgentSettings, NetworkSettings
 from dqn.types import EnvSpec
@@ -84,3 +85,26 @@ def test_hadamax_has_the_published_shape_and_multiplies_its_branches():
         branches.append(functional.gelu(normed, approximate="tanh"))
     expected = functional.max_pool2d(branches[0] * branches[1], 2, ceil_mode=True)
     torch.testing.assert_close(block(maps), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_pooled_encoder_gives_each_regions_largest_value_and_then_the_whole_maps():
+    network = build_network(ATARI, NetworkSettings(encoder="pooled", hidden_units=4))
+    screens = torch.randn(2, 4, 84, 84)
+    maps = screens
+    for layer in [*network.encoder][:-2]:
+        maps = layer(maps)
+    assert maps.shape == (2, 48, 10, 10)
+    assert network.feature_shape == (48, 17, 1)
+    regions = [maps[..., y : y + 4, x : x + 4] for y in (0, 2, 4, 6) for x in (0, 2, 4, 6)]
+    expected = torch.cat([region.amax((2, 3)) for region in (*regions, maps)], 1)
+    torch.testing.assert_close(network.encoder(screens), expected)
+
+
+def test_the_pooled_encoder_takes_the_smallest_size_that_its_refusal_names():
+    def build(side):
+        spec = EnvSpec((1, side, side), "uint8", 4, ("a", "b"))
+        return build_network(spec, NetworkSettings(encoder="pooled", hidden_units=4))
+
+    with pytest.raises(ConfigError, match="Use 36 or more"):
+        build(35)
+    assert build(36)(torch.zeros(1, 4, 36, 36)).shape == (1, 2)

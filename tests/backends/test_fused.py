@@ -88,6 +88,8 @@ CASES = {
         "policy_average_updates": 3,
     },
     "medium": {"network": {**FAST, "encoder": "medium", "head": "hl_gauss", "noisy": False}},
+    "pooled": {"network": {**FAST, "encoder": "pooled", "head": "hl_gauss", "noisy": False}},
+    "padded pooled": {"network": {"encoder": "pooled", "padding": "same", "conv_layer_norm": True}},
     "rainbow": {"network": RAINBOW, "target": {"rule": "double", "tau": 0.3}},
     "soft c51": {"network": {"head": "c51", "c51": {"low": -1, "high": 1}}, "target": SOFT},
     "hl_gauss": {"network": {"head": "hl_gauss", "layer_norm": True}, "target": {"rule": "double"}},

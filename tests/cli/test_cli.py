@@ -143,7 +143,7 @@ def test_a_pipe_gets_plain_lines(capsys, monkeypatch):
     assert "agent=sprint" not in printed
 
 
-@pytest.mark.parametrize(("seconds_allowed", "left"), [(math.inf, "2m 15s"), (100, "1m 40s")])
+@pytest.mark.parametrize(("seconds_allowed", "left"), [(math.inf, "2m 30s"), (100, "1m 55s")])
 def test_the_time_left_counts_evaluating_and_saving_but_not_the_set_up(seconds_allowed, left):
     watch = Stopwatch()
     watch.load_state_dict({"setup": 60, "learning": 10, "evaluation": 4, "saving": 1})
@@ -151,7 +151,7 @@ def test_the_time_left_counts_evaluating_and_saving_but_not_the_set_up(seconds_a
         settings=load_settings(["runner.total_steps=10_000"]),
         progress=Progress(steps=1000, learning_steps=1000, learning_seconds=10),
         watch=watch,
-        reporter=SimpleNamespace(recent_score=None),
+        reporter=SimpleNamespace(recent_score=None, episode_steps=50),
         learner=SimpleNamespace(source=SimpleNamespace(is_pretraining=False)),
         warming_up=False,
         epsilon=1,

@@ -70,10 +70,10 @@ def playing(checkpoint=POLICY, **settings):
 
     def tell(session, served, about):
         started.put(served)
-        keep_playing(session, served, about)
+        return keep_playing(session, served, about)
 
     with mock.patch.object(command, "keep_playing", tell):
-        checked = PlaySettings(checkpoint=str(checkpoint), **given)
+        checked = PlaySettings(checkpoint=checkpoint and str(checkpoint), **given)
         thread = threading.Thread(target=command.play, args=(checked,), daemon=True)
         thread.start()
         served = started.get(timeout=30)
@@ -372,8 +372,21 @@ def test_newer_weights_bring_their_wrappers_statistics():
         assert float(page.until(episode=2)["input"]["text"]) == pytest.approx(-96)
 
 
+def test_with_no_key_a_shipped_policy_plays_and_the_page_picks_another():
+    with playing(None, trust=False) as page:
+        first = page.until(source="pretrained:breakout")
+        assert len(first["actions"]) == 4
+        assert "pong" in first["pretrained"]["games"]
+        page.send(pretrained="../pong")
+        page.send(step=True)
+        page.until(source="pretrained:breakout", step=1)
+        page.send(pretrained="pong")
+        assert len(page.until(source="pretrained:pong", step=0)["actions"]) == 6
+
+
 def test_what_cannot_be_played_is_refused_by_name():
-    assert "Say what to play" in dqn("play")
+    assert "Say what to record" in dqn("play", "record=mine-v0")
+    assert "not both" in dqn("play", "env=cartpole", "checkpoint=pretrained:pong")
     make_policy(*toy("Toy"))
     assert "add trust=true" in dqn("play", f"checkpoint={POLICY}")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -147,8 +147,11 @@ def test_a_gymnasium_env_is_drawn_and_its_folders_name_stays_text(page):
 
 def test_space_presses_no_control_that_was_clicked_and_a_takeover_gets_its_share(page):
     policy = make_policy(*WALK)
-    tiny = {name: 0 * one + 3e-6 * name.endswith("bias") for name, one in policy.weights.items()}
-    replace(policy, weights=tiny).save(Path("policy.safetensors"))
+    layers = {
+        name: one for name, one in policy.weights.items() if name.endswith(("weight", "bias"))
+    }
+    tiny = {name: 0 * one + 3e-6 * name.endswith("bias") for name, one in layers.items()}
+    replace(policy, weights=policy.weights | tiny).save(Path("policy.safetensors"))
     with command("checkpoint=policy.safetensors", "trust=true", "paused=true", "epsilon=1") as url:
         page.goto(url)
         expect(page.locator("#actions .value").first).to_have_text("3.000e-6")
@@ -206,3 +209,13 @@ def test_another_page_in_the_browser_can_neither_drive_nor_read_it(page):
         page.keyboard.press("t")  # requests are obeyed in order, so a step would show by then
         expect(page.locator("#mode")).to_contain_text("Each key")
         expect(page.locator("#steps")).to_have_text("0")
+
+
+def test_the_menu_picks_another_shipped_policy(page):
+    with command() as url:
+        page.goto(url)
+        expect(page.locator("#actions button")).to_have_count(4)
+        page.get_by_label("Game").select_option("pong")
+        expect(page.locator("#source")).to_have_text("pretrained:pong")
+        expect(page.locator("#actions button")).to_have_count(6)
+        expect(page.locator("#frames img")).to_have_count(4)

@@ -78,6 +78,7 @@ BTR = ["agent=btr", "agent.network.impala.width=1"]
         (BTR, {"vdot", "adaptive_max_pool2d", "max_pool2d_with_indices"}),
         (["agent=spr", "agent.loss_terms.spr.options.jumps=1"], {"native_batch_norm"}),
         (["agent.network.encoder=hadamax"], {"max_pool2d_with_indices"}),
+        (["agent.network.encoder=pooled"], {"max_pool2d_with_indices"}),
     ],
 )
 def test_an_update_avoids_what_goes_wrong_on_mps_and_learns_the_same(overrides, expected):

@@ -10,7 +10,7 @@ from dqn.evaluation.tally import shown
 from dqn.runs.evaluations import kept_paths
 from dqn.settings import Settings
 from dqn.support.signals import Interrupted
-from dqn.training.closing import closing_episodes
+from dqn.training.evaluation import closing_episodes
 
 from running import CARTPOLE, assert_same_run, dqn, run, signal_at, summary, toy
 
@@ -52,6 +52,15 @@ def test_it_is_the_score_of_the_run_and_equals_that_of_dqn_evaluate(capsys):
     assert dqn("evaluate", "checkpoint=run") == 0
     assert json.loads(Path("run/evaluation.json").read_text()) == closing
     assert kept_paths(Path("run")) == [path]
+
+
+@pytest.mark.parametrize("variant", [[], ["env.mode=4"]])
+def test_the_last_message_gives_the_humans_score_and_how_to_watch(variant, capsys):
+    short = ["runner.total_steps=32", "preprocessing.max_episode_frames=40", "runner.workers=0"]
+    run("env=breakout", "agent=sprint", *short, *variant, "runner.final_eval_episodes=1")
+    message = capsys.readouterr().out.partition("Finished at")[2]
+    assert ("A human tester scores 30.5." in message) == (not variant)
+    assert " play checkpoint=" in message.partition("To watch the policy:")[2]
 
 
 def test_a_run_that_is_taken_further_equals_one_that_never_closed():

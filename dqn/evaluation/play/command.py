@@ -5,6 +5,7 @@ import queue
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from dqn.data.recorder import Recorder
 from dqn.data.writer import DatasetWriter
@@ -21,6 +22,7 @@ from dqn.networks import build_network
 from dqn.networks.mps import place
 from dqn.runs.folder import LATEST_POLICY
 from dqn.runs.policy import Policy, find_policy, open_policy
+from dqn.runs.published import PRETRAINED, is_address, pretrained_policies
 from dqn.runs.trust import allow_local_imports
 from dqn.settings import PlaySettings, Settings
 from dqn.support.devices import choose_device, torch_threads
@@ -28,21 +30,27 @@ from dqn.support.files import user_path
 from dqn.support.terminal import say
 
 IDLE_SECONDS = 0.1
+FIRST_SHOWN = f"{PRETRAINED}breakout"
 
 
 def play(settings: PlaySettings, game: Settings | None = None) -> None:
     """`game` describes the env that `settings.game` names."""
-    if (settings.checkpoint is None) == (game is None):
-        raise ConfigError(
-            "Say what to play: checkpoint=RUN_FOLDER or checkpoint=POLICY_FILE, or else env=NAME "
-            "to play without a policy."
-        )
+    if settings.checkpoint and game:
+        raise ConfigError("A policy plays its own env. Give checkpoint= or env=, and not both.")
+    if settings.record and not (settings.checkpoint or game):
+        raise ConfigError("Say what to record: add env=NAME, or checkpoint=POLICY for its env.")
     writer = DatasetWriter(settings.record) if settings.record else None
-    with TemporaryDirectory() as folder:
+    with (
+        TemporaryDirectory() as folder,
+        torch_threads(1),  # leaves the cores to a run that is training
+        suppress(KeyboardInterrupt),  # which is how this command is meant to end
+        serving(settings.port) as server,
+    ):
+        checkpoint = settings.checkpoint or FIRST_SHOWN
         if game:
-            _untrained(game).save(path := Path(folder, LATEST_POLICY))
-            settings = settings.model_copy(update={"checkpoint": str(path), "trust": True})
-        _serve(settings, writer)
+            _untrained(game).save(Path(checkpoint := str(Path(folder, LATEST_POLICY))))
+        while True:
+            checkpoint = _show(checkpoint, settings, server, writer)
     if writer:
         say(describe_recording(writer))
 
@@ -54,41 +62,47 @@ def _untrained(game: Settings) -> Policy:
     return Policy(game.env, game.preprocessing, network, spec, weights, steps=0)
 
 
-def _serve(settings: PlaySettings, writer: DatasetWriter | None) -> None:
-    assert settings.checkpoint
-    path = find_policy(settings.checkpoint, "checkpoint")
-    policy, device = open_policy(path, settings.trust), choose_device(settings.device)
+def _show(
+    checkpoint: str, settings: PlaySettings, server: PageServer, writer: DatasetWriter | None
+) -> str:
+    """Plays one policy until the page picks another, which it returns."""
+    path, device = find_policy(checkpoint, "checkpoint"), choose_device(settings.device)
+    policy = open_policy(path, settings.trust or bool(settings.game))
     if settings.fire_on_life_start and not policy.env.is_atari:
         say("Warning: fire_on_life_start has no effect, because this env is not an Atari game.")
     evaluator = Evaluator(
         policy.env, policy.preprocessing, policy.spec, settings.epsilon, settings.fire_on_life_start
     )
-    network, whole_run = place(policy.build(), device), user_path(settings.checkpoint).is_dir()
+    network, whole_run = place(policy.build(), device), user_path(checkpoint).is_dir()
     follower = Follower(path, policy, network, whole_run)
     rules = f"{describe_protocol(policy.env, evaluator.protocol)}, epsilon {settings.epsilon:g}"
-    source = "an untrained network" if settings.game else str(path.parent if whole_run else path)
-    about = {"game": policy.env.id, "source": source}
+    label = "an untrained network" if settings.game else is_address(checkpoint) and checkpoint
+    about: dict[str, Any] = {
+        "game": policy.env.id,
+        "source": label or str(path.parent if whole_run else path),
+        "protocol": rules,
+        "pretrained": None,
+    }
+    if checkpoint.startswith(PRETRAINED) and not writer:  # a data set is of one game
+        about["pretrained"] = {"shown": path.stem, "games": [*pretrained_policies()]}
     with (
-        torch_threads(1),  # leaves the cores to a run that is training
         computing_as_trained(path, device),
-        serving(settings.port) as server,
         closing(follower),
         _recording(writer, evaluator) as recorder,
         closing(Session(evaluator, network, follower, settings, recorder)) as session,
-        suppress(KeyboardInterrupt),  # which is how this command is meant to end
     ):
-        which = source if settings.game else path
-        say(f"Policy   {which} ({policy.env.id}, step {policy.steps:,})\nProtocol {rules}")
+        say(f"Policy   {label or path} ({policy.env.id}, step {policy.steps:,})\nProtocol {rules}")
         if writer:
             say(f"Records  the steps that you play, as {writer.name}")
         if session.no_picture:
             say(f"Warning: {session.no_picture}")
-        port = server.server_port
-        say(
-            f"\nOpen     {server.url}\n\nFrom another machine, first run this there:\n"
-            f"  ssh -N -L {port}:{HOST}:{port} {platform.node()}\nCtrl-C stops."
-        )
-        keep_playing(session, server, about | {"protocol": rules})
+        if not server.is_watched:
+            port = server.server_port
+            say(
+                f"\nOpen     {server.url}\n\nFrom another machine, first run this there:\n"
+                f"  ssh -N -L {port}:{HOST}:{port} {platform.node()}\nCtrl-C stops."
+            )
+        return PRETRAINED + keep_playing(session, server, about)
 
 
 def _recording(
@@ -99,7 +113,7 @@ def _recording(
     return closing(Recorder(writer, evaluator.env, evaluator.protocol, "a person at the keyboard"))
 
 
-def keep_playing(session: Session, server: PageServer, about: dict[str, str]) -> None:
+def keep_playing(session: Session, server: PageServer, about: dict[str, Any]) -> str:
     """The game stays in the main thread, as some envs can draw in no other."""
     changed = True
     while True:
@@ -112,6 +126,8 @@ def keep_playing(session: Session, server: PageServer, about: dict[str, str]) ->
             if changed := wait is not None and wait <= IDLE_SECONDS:
                 session.advance()
         else:
+            if about["pretrained"] and request.pretrained in about["pretrained"]["games"]:
+                return str(request.pretrained)
             session.obey(request)
             changed = True
         if server.is_watched:

@@ -153,6 +153,16 @@ function showRecording({ recording, human }) {
   write($("recording"), `${state} Steps: ${count(steps)}. Episodes saved: ${count(episodes)}.`);
 }
 
+function showGames({ pretrained }) {
+  for (const id of ["actions", "frames"]) $(id).replaceChildren();
+  $("pretrained").parentNode.hidden = !pretrained;
+  $("follow").parentNode.hidden = !!pretrained;
+  if (!pretrained) return;
+  const title = (game) => game.replaceAll("_", " ").replace(/\b\w/g, (first) => first.toUpperCase());
+  $("pretrained").replaceChildren(...pretrained.games.map((game) => new Option(title(game), game)));
+  $("pretrained").value = pretrained.shown;
+}
+
 function showNotes(notes) {
   $("notes").hidden = !notes.length;
   write($("notes"), notes.join("\n"));
@@ -175,6 +185,7 @@ function show(before) {
     $("speed").replaceChildren(...speeds.map((speed) => new Option(`${speed}×`, speed)));
     $("speed").value = view.speed;
   }
+  if (view.source !== before?.source) showGames(view);
   showScreens(view, view.step !== before?.step);
   showRecording(view);
   showActions(view);
@@ -224,7 +235,7 @@ function onKey(event) {
 
 // A control that was clicked gives up the focus, or Space would press it again. Tab keeps it.
 function dropFocus({ type, target }) {
-  const opensMenu = type === "click" && target.closest("label")?.contains($("speed"));
+  const opensMenu = type === "click" && target.closest("label")?.querySelector("select");
   if (usesPointer && !opensMenu) document.activeElement?.blur();
 }
 
@@ -241,6 +252,7 @@ $("human").onclick = () => {
   send({ human: !view.human });
 };
 $("speed").onchange = (event) => send({ speed: Number(event.target.value) });
+$("pretrained").onchange = (event) => send({ pretrained: event.target.value });
 $("follow").onchange = (event) => send({ follow: event.target.checked });
 $("screen").onload = ({ target }) => target.classList.toggle("small", target.naturalWidth <= 300);
 addEventListener("pointerdown", () => (usesPointer = true));

@@ -38,6 +38,7 @@ class Request(Section):
     step: bool = False
     action: Annotated[int, Field(ge=0)] | None = None  # one step with this action
     restart: bool = False
+    pretrained: str | None = None  # the game whose shipped policy is to play instead
 
 
 class Session:

@@ -33,6 +33,14 @@ def as_array(tensor: Tensor) -> Array:
     return (ordered.view(len(ordered), -1) if ordered.ndim > 1 else ordered.view(-1)).numpy()
 
 
+def grid_offsets(*axes: tuple[int, int]) -> Array:
+    """The flat offsets of a grid, from the count and the step along each axis."""
+    offsets = np.zeros(1, np.int64)
+    for count, step in axes:
+        offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
+    return offsets
+
+
 def multiply(left: Array, right: Array, product: Array, add: bool = False) -> None:
     """Writes `left @ right` into `product`, or adds it."""
     if add:

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from dqn.backends.numba.network import patch_kernels as kernels
-from dqn.backends.numba.network.buffers import as_array, empty
+from dqn.backends.numba.network.buffers import as_array, empty, grid_offsets
 from dqn.backends.numba.network.layers import Defer, GradientOf, Layer
-from dqn.backends.numba.network.structure import Convolution, convolutions
+from dqn.backends.numba.network.pool import Pool
+from dqn.backends.numba.network.structure import Convolution, convolutions, pooling
+from dqn.backends.numba.network.tap_layer import TapLayer
 from dqn.networks.q_network import QNetwork
 from dqn.types import Array
 
@@ -24,14 +27,6 @@ WORD_BYTES = 4
 class FeatureMap(NamedTuple):
     rows: Array  # (distinct, channels)
     places: Array  # (batch, height * width)
-
-
-def _grid(*axes: tuple[int, int]) -> Array:
-    """The flat offsets of a grid, from the count and the step along each axis."""
-    offsets = np.zeros(1, np.int64)
-    for count, step in axes:
-        offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
-    return offsets
 
 
 class Distinct:
@@ -96,11 +91,11 @@ class _Cells:
         self._border = _Border(capacity, spec.observation_shape, first.padding)
         height, width = self._border.size
         self.size = (height // side, width // side)
-        self._corners = _grid((self.size[0], side * width), (self.size[1], side))
-        self._offsets = _grid((side, width), (side, 1), (channels, height * width))
+        self._corners = grid_offsets((self.size[0], side * width), (self.size[1], side))
+        self._offsets = grid_offsets((side, width), (side, 1), (channels, height * width))
         # The last word of a line may overlap the one before it.
         across = np.minimum(np.arange(0, side * depth, WORD_BYTES), side * depth - WORD_BYTES)
-        lines = _grid((channels, height * width), (side, width))
+        lines = grid_offsets((channels, height * width), (side, width))
         corners, words = self._corners * depth, np.add.outer(lines * depth, across).ravel()
         self._distinct = Distinct(capacity, corners, words, channels, scaler.normalize)
         self._scale_cells = kernels.scale_cells if depth == 1 else kernels.scale_float_cells
@@ -151,23 +146,30 @@ class _Convolution:
         cell: int,
         capacity: int,
         gradient_of: GradientOf | None,
+        by_taps: bool,
     ) -> None:
         """A place of its input is `cell` lines of `cell` pixels."""
         side, stride = parts.layer.kernel_size[0] // cell, parts.layer.stride[0] // cell
         self._border = _Border(capacity, size, parts.padding if cell == 1 else (0, 0, 0, 0))
         height, width = self._border.size
         self.size = ((height - side) // stride + 1, (width - side) // stride + 1)
-        self._corners = _grid((self.size[0], stride * width), (self.size[1], stride))
+        self._corners = grid_offsets((self.size[0], stride * width), (self.size[1], stride))
         most = capacity * len(self._corners)
-        self.layer = Layer(parts.layer, parts.norm, True, most, gradient_of)
+        self.layer = (
+            TapLayer(parts, capacity * size[0] * size[1], most, gradient_of)
+            if by_taps
+            else Layer(parts.layer, parts.norm, True, most, gradient_of)
+        )
         self._gradient = empty(most if gradient_of else 0, self.layer.width)
         self._pointwise, self._cell = side == stride == 1, cell
         if not self._pointwise:
-            window = _grid((side, width), (side, 1))
+            window = grid_offsets((side, width), (side, 1))
             self._distinct = Distinct(capacity, self._corners * WORD_BYTES, window * WORD_BYTES)
-            self._offsets = _grid((side, width), (cell, 0), (side, 1))
-            self._lines = _grid((side, 0), (cell, 1), (side, 0)).astype(np.int32)
+            self._offsets = grid_offsets((side, width), (cell, 0), (side, 1))
+            self._lines = grid_offsets((side, 0), (cell, 1), (side, 0)).astype(np.int32)
             self._index = empty(most, len(self._offsets), dtype=torch.int32)
+        self._gather = None
+        if not (self._pointwise or by_taps):
             self._gather = _Gather(most, self.layer.depth, bool(gradient_of))
 
     def forward(self, rows: Array, places: Array) -> FeatureMap:
@@ -178,7 +180,10 @@ class _Convolution:
             kernels.list_windows(
                 padded, chosen, self._corners, self._offsets, self._lines, cell, index
             )
-            rows = self._gather.forward(rows.reshape(len(rows) * cell, -1), index)
+            if isinstance(self.layer, TapLayer):
+                self.layer.index = index
+            elif self._gather:
+                rows = self._gather.forward(rows.reshape(len(rows) * cell, -1), index)
         return FeatureMap(self.layer.forward(rows), places)
 
     @property
@@ -187,7 +192,7 @@ class _Convolution:
         return self._gradient[: len(self.layer.outputs)]
 
     def backward(self, defer: Defer, into: Array | None) -> None:
-        if into is None or self._pointwise:
+        if into is None or not self._gather:
             self.layer.backward(self.gradient, defer, into)
         else:
             self.layer.backward(self.gradient, defer, self._gather.gradient)
@@ -195,23 +200,30 @@ class _Convolution:
 
 
 class Convolutions(ABC):
-    """Runs blocks on a map of `size` cells, each of which is `cell` lines of `cell` pixels."""
+    """Runs an encoder on a map of `size` cells, each of which is `cell` lines of `cell` pixels."""
 
     def __init__(
         self,
-        blocks: list[Convolution],
+        encoder: nn.Module,
         size: tuple[int, int],
         cell: int,
         capacity: int,
         gradient_of: GradientOf | None,
     ) -> None:
         self._convolutions: list[_Convolution] = []
-        for parts in blocks:
-            last = _Convolution(parts, size, cell, capacity, gradient_of)
+        pool = pooling(encoder)
+        for parts in convolutions(encoder):
+            # Only on a whole screen's map do the windows so far outnumber the rows.
+            by_taps = bool(pool) and parts.layer.stride[0] == 1 < parts.layer.kernel_size[0]
+            last = _Convolution(parts, size, cell, capacity, gradient_of, by_taps)
             self._convolutions.append(last)
             size, cell = last.size, 1
         features = size[0] * size[1] * last.layer.width
-        self._flatten = _Gather(capacity, features, bool(gradient_of))
+        self._flatten = (
+            Pool(capacity, size, last.layer.width, *pool)
+            if pool
+            else _Gather(capacity, features, bool(gradient_of))
+        )
         self.flattens = True
         """Otherwise `forward` gives the distinct rows, and `places` says where they stand."""
 
@@ -245,7 +257,7 @@ class PixelEncoder(Convolutions):
         blocks = convolutions(network.encoder)
         self._cells_of = cache(partial(_Cells, network, blocks[0], capacity))
         size, cell = self._cells_of(1).size, blocks[0].layer.stride[0]
-        super().__init__(blocks, size, cell, capacity, gradient_of)
+        super().__init__(network.encoder, size, cell, capacity, gradient_of)
 
     def cells(self, inputs: Array) -> FeatureMap:
         return self._cells_of(inputs.itemsize).forward(inputs)

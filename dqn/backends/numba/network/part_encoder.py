@@ -10,7 +10,7 @@ from dqn.backends.numba.network.buffers import empty
 from dqn.backends.numba.network.encoder import WORD_BYTES, Convolutions, Distinct, FeatureMap
 from dqn.backends.numba.network.layer_kernels import standardize
 from dqn.backends.numba.network.layers import Defer, GradientOf, Layer
-from dqn.backends.numba.network.structure import branches, convolutions, dense_block
+from dqn.backends.numba.network.structure import branches, dense_block
 from dqn.networks.inputs import MOST_SPREADS, InputScaler
 from dqn.networks.q_network import QNetwork
 from dqn.types import Array
@@ -45,7 +45,7 @@ class _Grid(Convolutions):
         gradient_of: GradientOf | None,
     ) -> None:
         self._shape = planes, height, width = shape
-        super().__init__(convolutions(encoder), (height, width), 1, capacity, gradient_of)
+        super().__init__(encoder, (height, width), 1, capacity, gradient_of)
         corners = np.arange(height * width) * planes * WORD_BYTES
         self._distinct = Distinct(capacity, corners, np.arange(planes) * WORD_BYTES)
 

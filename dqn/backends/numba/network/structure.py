@@ -11,7 +11,7 @@ from dqn.networks.branches import Branches
 from dqn.networks.encoders import ConvStack, FlattenChannelsLast
 from dqn.networks.heads import CategoricalHead, HLGaussHead, QuantileHead, ScalarHead
 from dqn.networks.inputs import InputScaler
-from dqn.networks.layers import ChannelNorm, Dense, Hidden, NoisyDense
+from dqn.networks.layers import ChannelNorm, Dense, FlattenWithLargest, Hidden, NoisyDense
 from dqn.networks.q_network import QNetwork
 from dqn.settings.fields import is_plugin
 from dqn.support.torch_private import has_gradient_hooks, has_hooks, has_replaced_methods
@@ -32,7 +32,9 @@ def convolutions(encoder: nn.Module) -> list[Convolution]:
     """Returns the encoder's blocks, or none if it holds anything else."""
     layers, blocks = list(encoder.children()), []
     is_stack = type(encoder) in (ConvStack, nn.Sequential) and layers
-    if not is_stack or type(layers.pop()) is not FlattenChannelsLast:
+    if is_stack and pooling(encoder):
+        del layers[-2:]
+    elif not is_stack or type(layers.pop()) is not FlattenChannelsLast:
         return []
 
     def take(kind: type[nn.Module]) -> nn.Module | None:
@@ -46,6 +48,19 @@ def convolutions(encoder: nn.Module) -> list[Convolution]:
         padding = tuple(side + int(layer.padding[0]) for side in added)
         blocks.append(Convolution(padding, layer, norm))
     return blocks
+
+
+def pooling(encoder: nn.Module) -> tuple[int, int] | None:
+    """The side and the stride of the pool, if the encoder ends as `pooled` does."""
+    match list(encoder.children())[-2:]:
+        case [
+            nn.MaxPool2d(
+                kernel_size=int(side), stride=int(stride), padding=0, dilation=1, ceil_mode=False
+            ) as pool,
+            last,
+        ] if (type(pool), type(last)) == (nn.MaxPool2d, FlattenWithLargest):
+            return side, stride
+    return None
 
 
 def dense_block(encoder: nn.Module) -> tuple[nn.Linear, nn.Module | None] | None:
@@ -101,7 +116,7 @@ def map_weights(network: QNetwork) -> list[torch.Tensor]:
     head = network.head
     layers = [stream.dense for stream in (head.hidden, head.value_hidden) if stream is not None]
     fits = convolutions(network.encoder) and all(type(layer) is Dense for layer in layers)
-    return [layer.weight for layer in layers if fits]
+    return [layer.weight for layer in layers if fits and not pooling(network.encoder)]
 
 
 def _unsupported_change(
