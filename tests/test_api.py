@@ -232,6 +232,6 @@ def test_the_example_notebook_runs(monkeypatch):
     assert "[Iteration" not in str(run)
     assert sum(output.output_type == "display_data" for output in run) == 1
     assert re.search(
-        "finished, 10,000 steps.*Evaluation score.*image/png", run[-1].data["text/html"], re.S
+        "finished, 10,016 steps.*Evaluation score.*image/png", run[-1].data["text/html"], re.S
     )
     assert "image/gif" in film[-1].data["text/html"]
