@@ -94,7 +94,6 @@ class Agent:
         self.gradients: dict[str, Tensor] = {}
         """Those of the last update before clipping, if `keep_gradients` was set."""
         self._horizon_start = 0
-        self._fits_to_batches = False  # as it does if nobody fitted it before its first batch
         target = settings.target
         self._target_ticker = Ticker(target.period_updates or target.period_steps)
         self._rng = np.random.default_rng(seed)
@@ -205,10 +204,6 @@ class Agent:
         """Takes a gradient step, unless a target, the loss or the gradient is not finite."""
         if self.target is None:
             batch = self._with_whole_returns(batch)
-        if isinstance(batch, Batch) and (self._fits_to_batches or self.online.scaler.needs_fit):
-            self._fits_to_batches = True
-            seen = np.concatenate([batch.states, batch.next_states])
-            calibrate_inputs(list(self.networks().values()), lambda: seen, [seen])
         tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
         sequences = tensors.sequences
         if (needed := self.terms.sequence_steps) > (sequences.mask.shape[1] if sequences else 0):

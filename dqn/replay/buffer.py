@@ -1,9 +1,8 @@
 """The replay buffer, which is a ring of n-step transitions."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from dqn.replay.batches import Span, assemble
 from dqn.replay.frames import NO_FRAME, STEP_COLUMNS, FrameStore
 from dqn.replay.histories import Histories
 from dqn.replay.links import Links
@@ -27,15 +26,6 @@ def frame_room(capacity: int, num_envs: int, n_step: int, spec: EnvSpec) -> int:
 
 def potentials_of(step: VectorStep) -> Array:
     return np.zeros((2, len(step.rewards))) if step.potentials is None else step.potentials
-
-
-class Span(NamedTuple):
-    """Some steps in a row of one episode, for each transition of a batch."""
-
-    last_frame: Array
-    length: Array
-    terminated: Array
-    truncated: Array
 
 
 class ReplayBuffer:
@@ -186,7 +176,7 @@ class ReplayBuffer:
         sizes = np.array([len(one.learned) for one in sequences])
         drawn = 1.0 if weights is None else weights[[one.drawn for one in sequences]]
         weights = (drawn * sizes.mean() / sizes).repeat(sizes).astype(np.float32)
-        return self._batch(ids, span, weights, horizon, history)
+        return assemble(self, ids, span, weights, horizon, history)
 
     def gather(
         self, slots: Array, weights: Array | None = None, horizon: Horizon | None = None
@@ -196,48 +186,11 @@ class ReplayBuffer:
         Without a `horizon`, n and gamma are those that the replay was made with.
         """
         ids, horizon = self._ids(slots), horizon or Horizon(self._n_step, self._gamma)
-        return self._batch(ids, self.spans(ids, horizon.n_step), weights, horizon)
+        return assemble(self, ids, self.spans(ids, horizon.n_step), weights, horizon)
 
     def _ids(self, slots: Array) -> Array:
         ids: Array = self.windows.first + (slots - self.windows.first) % self.capacity
         return ids
-
-    def _batch(
-        self,
-        ids: Array,
-        span: Span,
-        weights: Array | None,
-        horizon: Horizon,
-        history: dict[str, Array] | None = None,
-    ) -> Batch:
-        _, gamma, sequence_steps = horizon
-        frame, returns, actions = span.last_frame, np.zeros(len(ids)), np.zeros(len(ids), np.int64)
-        for back in range(span.length.max(initial=0)):  # from each span's last step to its first
-            inside, step = back < span.length, self.frames.steps[frame]
-            returns = np.where(inside, self.rewards_of(step, gamma) + gamma * returns, returns)
-            actions = np.where(inside, step["action"], actions)
-            frame = np.where(inside, step["previous"], frame)
-        if history:
-            observations = history["observations"][
-                np.r_[history["state_frames"], history["next_frames"]]
-            ]
-        else:
-            observations = self.frames.observations(np.concatenate([frame, span.last_frame]))
-        with np.errstate(over="ignore"):  # the guard on targets reports an infinite return
-            rewards = returns.astype(np.float32)
-        return Batch(
-            states=observations[: len(ids)],
-            actions=actions,
-            rewards=rewards,
-            next_states=observations[len(ids) :],
-            terminated=span.terminated,
-            truncated=span.truncated,
-            discounts=(gamma**span.length * ~span.terminated).astype(np.float32),
-            ids=ids,
-            weights=weights,
-            history=history,
-            **(self._sequences(frame, sequence_steps, gamma) if sequence_steps else {}),
-        )
 
     def spans(self, ids: Array, n_step: int) -> Span:
         """Each slot's window, cut or extended to `n_step` as far as its episode is stored."""
@@ -258,24 +211,6 @@ class ReplayBuffer:
             truncated |= short & ends["truncated"]
             short &= (length < n_step) & ~(terminated | truncated)
         return Span(frame, length, terminated, truncated)
-
-    def _sequences(self, frame: Array, count: int, gamma: float) -> dict[str, Array]:
-        """The `count` steps after each `frame`. Past the last real one, its state is repeated."""
-        frames = np.empty((len(frame), count), np.int64)
-        mask, going = np.empty(frames.shape, bool), np.ones(len(frame), bool)
-        for ahead in range(count):
-            following = self.links[frame]["next"]
-            mask[:, ahead] = going = going & (following != NO_FRAME)
-            frames[:, ahead] = frame = np.where(going, following, frame)
-            going = going & ~self.links[frame]["terminated"]  # a lost life has a next frame
-        steps, states = self.frames.steps[frames], self.frames.observations(frames.ravel())
-        return {
-            "sequence_actions": np.where(mask, steps["action"], 0).astype(np.int64),
-            "sequence_rewards": np.where(mask, self.rewards_of(steps, gamma), 0).astype("f4"),
-            "sequence_states": states.reshape(*frames.shape, *states.shape[1:]),
-            "sequence_terminated": mask & self.links[frames]["terminated"],
-            "sequence_mask": mask,
-        }
 
     def rewards_of(self, steps: Array, gamma: float | None = None) -> Array:
         """The rewards that learning sees, for rows of `frames.steps`.

@@ -158,4 +158,6 @@ def test_a_normaliser_that_was_never_fitted_follows_hand_made_batches():
         return agent.target.scaler(torch.from_numpy(changed["next_states"])).std(0).numpy()
 
     np.testing.assert_allclose(update(np.float32([1e3, 1e-3, 1, 0])), [1, 1, 1, 0], atol=0.3)
+    saved, agent = agent.state_dict(), api.make_agent(settings)
+    agent.load_state_dict(saved)
     assert 0.2 < update(np.float32([1e3, 1e-3, 1, 1e4]))[3] < 4  # it was constant at first

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from dqn.replay.buffer import ReplayBuffer, Span, potentials_of
+from dqn.replay.batches import Span
+from dqn.replay.buffer import ReplayBuffer, potentials_of
 from dqn.replay.sampling import PrioritizedSampler
 from dqn.types import Array, Batch, Horizon, VectorStep
 
