@@ -35,6 +35,7 @@ class Row(NamedTuple):
     goal: float
     minutes: float
     beside_ppo: bool = False
+    unroll: str = ""  # for the agent with memory
 
 
 ROWS = {
@@ -42,7 +43,14 @@ ROWS = {
     "Cue-50": Row("env=small env.id=hidden_state:Cue-v0 +env.kwargs.delay=50", 0.95, 3),
     "CartPole": Row("env=small env.id=hidden_state:BlindCartPole-v1", 475, 10, True),
     "RepeatPrevious": Row("env=small env.id=popgym:popgym-RepeatPreviousEasy-v0", 0.9, 15, True),
-    "MemoryS7": Row("env=minigrid env.id=MiniGrid-MemoryS7-v0", 0.8, 20),
+    "MemoryS7": Row(
+        "env=minigrid env.id=MiniGrid-MemoryS7-v0 agent.gamma=0.9 agent.epsilon.end=0.1 "
+        "agent.steps_per_update=16 agent.optimizer.decay_steps=400_000 runner.total_steps=300_000 "
+        "runner.iteration_steps=20_000 runner.eval_episodes=100",
+        0.8,
+        20,
+        unroll="agent.unroll.steps=16 agent.unroll.sequences=32 agent.unroll.burn_in=0",
+    ),
 }
 
 
@@ -88,6 +96,7 @@ def measure(name, agent, seed):
     kept, row = FOLDER / f"{name}-{agent}-{seed}.json", ROWS[name]
     if not kept.exists():
         overrides = [*row.overrides.split(), f"seed={seed}"]
+        overrides += row.unroll.split() * (agent == "memory")
         if agent == "ppo":
             result = recurrent_ppo(overrides, measure(name, "memory", seed)["seconds"])
         else:

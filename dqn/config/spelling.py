@@ -29,6 +29,8 @@ TEXT_KEYS = (*PATH_KEYS, "name", "env.id", "game", "baselines_url", "evaluation"
 # What parts each list of names. The name of a variant has commas too, but with a space after them.
 NAME_LISTS = {"games": ",", "plot": ",", "style": ",", "variants": ",(?! )", "names": ",(?! )"}
 PRESETS = r"(cartpole|acrobot)(v1)?|mountaincar(v0)?|lunarlander(v3)?|minatar|minigrid"
+# Recorded play brings these, but only after Hydra has composed the config once without them.
+IMPLIED_KEYS = r"agent\.loss_terms\.(cql|margin)\."
 LARGE_COUNTS = ("_steps", "_step", "_updates", "capacity", "episode_frames")
 
 
@@ -57,6 +59,9 @@ def refuse_flags(arguments: Sequence[str], schema: type[Section], known: Sequenc
 
 def respell(argument: str, sweeping: bool = False) -> str:
     key, equals, value = argument.partition("=")
+    if re.match(rf"\+?{IMPLIED_KEYS}", key):
+        key = f"++{key.lstrip('+')}"
+        argument = f"{key}{equals}{value}"
     if key in GROUPS and "null" in value.lower().split(","):
         raise ConfigError(f"{argument}: {key} needs one of its options. Name one, or leave it out.")
     if key in NAME_LISTS and value.startswith("["):

@@ -185,6 +185,16 @@ def test_what_cannot_work_is_refused(overrides, message):
 SHOWN = [*CARTPOLE, "demonstrations=log-v0", "data.pretrain_updates=20", "buffer=prioritized"]
 
 
+@pytest.mark.parametrize("plus", ["", "+", "++"])
+def test_the_terms_that_recorded_play_brings_take_their_keys(plus):
+    assert (
+        dqn("train", write(), *OFFLINE, f"{plus}agent.loss_terms.cql.weight=0.5", "run_dir=r") == 0
+    )
+    assert api.load_settings("r").agent.loss_terms["cql"].weight == 0.5
+    shown = load_settings([*SHOWN, f"{plus}agent.loss_terms.margin.options.margin=0.5"])
+    assert shown.agent.loss_terms["margin"].options == {"margin": 0.5}
+
+
 def test_demonstrations_come_first_and_stay():
     class Watch(api.LossTerm):
         seen = []  # noqa: RUF012
