@@ -108,4 +108,4 @@ def test_the_tour_runs(installed):
     call(installed / "bin/python", "-c", RUN_NOTEBOOK, "tour.ipynb")
     *_, last, added = json.loads(Path("executed.ipynb").read_text())["cells"]
     assert added["outputs"][0]["text"][0].startswith(str(installed))
-    assert "The loaded policy scored" in last["outputs"][-1]["text"][0]
+    assert "data:image/" in "".join(last["outputs"][-1]["data"]["text/html"])  # the film

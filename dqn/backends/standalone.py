@@ -68,8 +68,8 @@ class StandaloneAgent(Agent):
         return super().best_next_values(batch, q_values or self.backend.q_values)
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"fits_to_batches": self._fits_to_batches}
+        return super().state_dict() | ({"fits_to_batches": True} if self._fits_to_batches else {})
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._fits_to_batches = state.get("fits_to_batches", False)  # a run's agent never does
+        self._fits_to_batches = "fits_to_batches" in state
