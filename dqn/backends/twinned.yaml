@@ -11,7 +11,7 @@ networks/layers.py: 3bcb5dd029461e94
 networks/losses.py: ab1f2e7fbd2b9935
 networks/q_network.py: d03ecbc058da8ad6
 networks/value_scale.py: 3732b5750fc2ada6
-replay/batches.py: 4ddd06444082a651
+replay/batches.py: 750207733509021d
 replay/buffer.py: f9bf644895ed47e5
 replay/frames.py: 13f53c8bcad4b46e
 replay/pixels.py: 6485d48a8f949bf4

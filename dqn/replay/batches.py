@@ -1,14 +1,19 @@
 """Assembles a batch from the replay's single steps: its stacks, n-step returns and sequences."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dqn.replay.frames import NO_FRAME
+from dqn.replay.frames import NO_FRAME, FrameStore
+from dqn.replay.links import Links
 from dqn.types import Array, Batch, Horizon
 
-if TYPE_CHECKING:
-    from dqn.replay.buffer import ReplayBuffer
+
+class StoredSteps(Protocol):
+    frames: FrameStore
+    links: Links
+
+    def rewards_of(self, steps: Array, gamma: float | None = None) -> Array: ...
 
 
 class Span(NamedTuple):
@@ -21,7 +26,7 @@ class Span(NamedTuple):
 
 
 def assemble(
-    replay: "ReplayBuffer",
+    replay: StoredSteps,
     ids: Array,
     span: Span,
     weights: Array | None,
@@ -58,7 +63,7 @@ def assemble(
     )
 
 
-def _sequences(replay: "ReplayBuffer", frame: Array, count: int, gamma: float) -> dict[str, Array]:
+def _sequences(replay: StoredSteps, frame: Array, count: int, gamma: float) -> dict[str, Array]:
     """The `count` steps after each `frame`. Past the last real one, its state is repeated."""
     frames = np.empty((len(frame), count), np.int64)
     mask, going = np.empty(frames.shape, bool), np.ones(len(frame), bool)
