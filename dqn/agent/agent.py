@@ -29,12 +29,12 @@ from dqn.agent.targets import build_rule
 from dqn.agent.term_set import TermSet
 from dqn.agent.transfer import DeviceBatch, next_states, to_device
 from dqn.agent.update import Rates, UpdateFunction, UpdateResult, update
+from dqn.agent.whole_returns import with_whole_returns
 from dqn.errors import ConfigError, DqnError
 from dqn.networks import QNetwork, Recall, Use
 from dqn.networks.mps import place
 from dqn.networks.recurrence import changed, history_of, unrolling_once
 from dqn.replay import ReplayBuffer
-from dqn.replay.rollout import Rollout, RolloutBatch
 from dqn.schedules import Stream, Ticker, derive_seed, geometric, linear, scheduled
 from dqn.settings import AgentSettings
 from dqn.settings.fields import is_plugin
@@ -203,7 +203,7 @@ class Agent:
     ) -> UpdateResult:
         """Takes a gradient step, unless a target, the loss or the gradient is not finite."""
         if self.target is None:
-            batch = self._with_whole_returns(batch)
+            batch = with_whole_returns(self, batch)
         tensors = to_device(batch, self.device) if isinstance(batch, Batch) else batch
         sequences = tensors.sequences
         if (needed := self.terms.sequence_steps) > (sequences.mask.shape[1] if sequences else 0):
@@ -268,30 +268,6 @@ class Agent:
     def move_average(self, rate: float | Tensor, skip: Tensor) -> None:
         if self._average:
             self._average.move(rate, skip)
-
-    def _with_whole_returns(self, batch: Batch | DeviceBatch) -> Batch | DeviceBatch:
-        """Without a target network nothing bootstraps, so the rewards must be whole returns."""
-        if isinstance(batch, RolloutBatch) and batch.rollout:
-            return batch.rollout.with_returns(batch, self._returns_of(batch.rollout))
-        # Reading a tensor that is on a GPU would make the host wait.
-        on_host = isinstance(batch, Batch) or batch.discounts.is_cpu
-        if on_host and batch.discounts.any():
-            raise DqnError(
-                "This agent learns from a rollout's lambda-returns, and this batch holds plain "
-                "transitions. Pass it replay.sample(n) unchanged, with the replay from "
-                "api.make_replay and the same settings, or a batch whose rewards are whole "
-                "returns and whose discounts are 0."
-            )
-        return batch
-
-    def _returns_of(self, rollout: Rollout) -> Array:
-        """As in training, the weights before a rollout's first update give all of its returns."""
-        if self not in rollout.returns_by_agent:
-            self.calibrate(rollout.ring)
-            rollout.returns_by_agent[self] = rollout.returns(
-                self.best_next_values, self.settings.draws
-            )
-        return rollout.returns_by_agent[self]
 
     def best_next_values(self, batch: Batch, q_values: QValues | None = None) -> Array:
         """max_a Q(s', a) by the online network, from which lambda-returns are made."""

@@ -13,7 +13,8 @@ from dqn.settings.env import Crop, EnvSettings, Preprocessing
 from dqn.settings.fields import Section, Workers, differences, flatten
 from dqn.settings.network import NetworkSettings
 from dqn.settings.report import ReportSettings
-from dqn.settings.run import GuardSettings, MetricsSettings, Settings
+from dqn.settings.run import Settings
+from dqn.settings.runner import GuardSettings, MetricsSettings
 
 __all__ = [
     "AgentSettings",

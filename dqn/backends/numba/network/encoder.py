@@ -14,6 +14,7 @@ from torch import nn
 
 from dqn.backends.numba.network import patch_kernels as kernels
 from dqn.backends.numba.network.buffers import as_array, empty, grid_offsets
+from dqn.backends.numba.network.gather_layer import Gather, GatherLayer
 from dqn.backends.numba.network.layers import Defer, GradientOf, Layer
 from dqn.backends.numba.network.pool import Pool
 from dqn.backends.numba.network.structure import Convolution, convolutions, pooling
@@ -116,28 +117,6 @@ class _Cells:
         return FeatureMap(rows, places)
 
 
-class _Gather:
-    """Lays the rows that each window reads side by side, as the input of a matrix product."""
-
-    def __init__(self, most: int, depth: int, learns: bool) -> None:
-        self._gathered = empty(most, depth)
-        self._gradient = empty(most * learns, depth)
-
-    def forward(self, rows: Array, index: Array) -> Array:
-        self._index, gathered = index, self._gathered[: len(index)]
-        kernels.gather_rows(rows, index.ravel(), gathered.reshape(index.size, -1))
-        return gathered
-
-    @property
-    def gradient(self) -> Array:
-        """Fill this with the gradient of what `forward` returned, and then call `backward`."""
-        return self._gradient[: len(self._index)]
-
-    def backward(self, into: Array) -> None:
-        into.fill(0)
-        kernels.scatter_rows(self.gradient.reshape(self._index.size, -1), self._index.ravel(), into)
-
-
 class _Convolution:
     def __init__(
         self,
@@ -155,35 +134,29 @@ class _Convolution:
         self.size = ((height - side) // stride + 1, (width - side) // stride + 1)
         self._corners = grid_offsets((self.size[0], stride * width), (self.size[1], stride))
         most = capacity * len(self._corners)
-        self.layer = (
-            TapLayer(parts, capacity * size[0] * size[1], most, gradient_of)
-            if by_taps
-            else Layer(parts.layer, parts.norm, True, most, gradient_of)
-        )
-        self._gradient = empty(most if gradient_of else 0, self.layer.width)
-        self._pointwise, self._cell = side == stride == 1, cell
-        if not self._pointwise:
+        self._on_windows: TapLayer | GatherLayer | None = None
+        if max(side, stride) > 1:  # otherwise each distinct row is a window already
+            self._on_windows = (
+                TapLayer(parts, capacity * size[0] * size[1], most, gradient_of)
+                if by_taps
+                else GatherLayer(parts, cell, most, gradient_of)
+            )
             window = grid_offsets((side, width), (side, 1))
             self._distinct = Distinct(capacity, self._corners * WORD_BYTES, window * WORD_BYTES)
             self._offsets = grid_offsets((side, width), (cell, 0), (side, 1))
             self._lines = grid_offsets((side, 0), (cell, 1), (side, 0)).astype(np.int32)
-            self._index = empty(most, len(self._offsets), dtype=torch.int32)
-        self._gather = None
-        if not (self._pointwise or by_taps):
-            self._gather = _Gather(most, self.layer.depth, bool(gradient_of))
+            self._index, self._cell = empty(most, len(self._offsets), dtype=torch.int32), cell
+        self.layer = self._on_windows or Layer(parts.layer, parts.norm, True, most, gradient_of)
+        self._gradient = empty(most if gradient_of else 0, self.layer.width)
 
     def forward(self, rows: Array, places: Array) -> FeatureMap:
-        if not self._pointwise:
+        if self._on_windows:
             padded = self._border(places, kernels.PADDING)
             chosen, places = self._distinct(padded.view(np.uint8))
-            index, cell = self._index[: len(chosen)], self._cell
+            self._on_windows.index = index = self._index[: len(chosen)]
             kernels.list_windows(
-                padded, chosen, self._corners, self._offsets, self._lines, cell, index
+                padded, chosen, self._corners, self._offsets, self._lines, self._cell, index
             )
-            if isinstance(self.layer, TapLayer):
-                self.layer.index = index
-            elif self._gather:
-                rows = self._gather.forward(rows.reshape(len(rows) * cell, -1), index)
         return FeatureMap(self.layer.forward(rows), places)
 
     @property
@@ -192,11 +165,7 @@ class _Convolution:
         return self._gradient[: len(self.layer.outputs)]
 
     def backward(self, defer: Defer, into: Array | None) -> None:
-        if into is None or not self._gather:
-            self.layer.backward(self.gradient, defer, into)
-        else:
-            self.layer.backward(self.gradient, defer, self._gather.gradient)
-            self._gather.backward(into)
+        self.layer.backward(self.gradient, defer, into)
 
 
 class Convolutions(ABC):
@@ -222,7 +191,7 @@ class Convolutions(ABC):
         self._flatten = (
             Pool(capacity, size, last.layer.width, *pool)
             if pool
-            else _Gather(capacity, features, bool(gradient_of))
+            else Gather(capacity, features, bool(gradient_of))
         )
         self.flattens = True
         """Otherwise `forward` gives the distinct rows, and `places` says where they stand."""
