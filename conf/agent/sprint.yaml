@@ -13,6 +13,9 @@ agent:
     scale_values: true # on clipped rewards too, as some games outgrow the papers' support
   target:
     period_steps: 640
+    # Advantage learning. Without it, states that are too highly valued can undo a long run.
+    rule: munchausen
+    munchausen: {temperature: 0.003, alpha: 0.7}
   optimizer:
     learning_rate: 7e-4
     final_learning_rate_fraction: 0.2
@@ -21,7 +24,7 @@ agent:
     start_n_step: 8
     start_gamma: 0.95
     decay_updates: 5_000
-  n_step: 2
+  n_step: 3
   gamma: 0.99
   steps_per_update: 32 # an update then takes about as long as the emulator's steps beside it
   policy_average_updates: 300
