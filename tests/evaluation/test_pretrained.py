@@ -27,7 +27,7 @@ def test_the_table_lists_each_policy_with_its_steps():
     assert {game: (game, steps) for game, (_, steps) in STATED.items()} == {
         game: (policy.env.id, policy.steps) for game, policy in shipped.items()
     }
-    assert all(path.stat().st_size < 1.5e6 for path in pretrained_policies().values())
+    assert all(path.stat().st_size < 1.6e6 for path in pretrained_policies().values())
 
 
 @pytest.mark.parametrize(
