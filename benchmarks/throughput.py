@@ -6,19 +6,25 @@ Both make one update of the Nature network on 32 transitions for each 4 steps, a
 warm-up, and each run is a new process. The default schedule begins at epsilon 1, where neither
 needs its network to act, so there is a second comparison at epsilon 0.1. `--quick` makes fewer
 rounds, and tries only the peer's last set-up, which is at or near its best on 2 cores.
+Then `agent=sprint` is set beside the bare emulator, which plays at random on one core.
 """
 
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import advance, in_new_process, learning, verdict
+import numpy as np
+from ale_py import ALEInterface, roms
+
+from harness import advance, in_new_process, in_turns, learning, verdict
 
 ROUNDS, QUICK_ROUNDS = 5, 2
 WARMUP, STEPS, TRIAL_STEPS = 1_000, 800, 480
+SPRINT_STEPS, SPRINT_SETTLING_STEPS = 4_000, 30_000  # until epsilon has fallen
 # Each setup gives the envs, the threads, and whether each env has a process
 PEER_SETUPS = [(1, 2, 0), (4, 2, 0), (8, 2, 0), (16, 2, 0), (4, 1, 1), (4, 2, 1)]
 
@@ -45,6 +51,27 @@ def ours(epsilon):
         return advance(runner, 2 * STEPS)
 
 
+def bare_emulator(ale, actions):
+    began = time.perf_counter()
+    for action in actions:
+        for _ in range(4):
+            ale.act(action)
+        if ale.game_over():
+            ale.reset_game()
+    return len(actions) / (time.perf_counter() - began)
+
+
+def sprint_against_emulator(rounds):
+    ale = ALEInterface()
+    ale.loadROM(roms.get_rom_path("breakout"))
+    actions = np.random.default_rng(0).choice(ale.getMinimalActionSet(), SPRINT_STEPS).tolist()
+    with learning("env=breakout", "agent=sprint", "device=cpu") as runner:
+        advance(runner, SPRINT_SETTLING_STEPS)
+        sides = [partial(bare_emulator, ale, actions), partial(advance, runner, SPRINT_STEPS)]
+        (bare, _), (speed, ratio) = in_turns(sides, rounds)
+    print(f"agent=sprint: {speed:,.0f} against the bare emulator's {bare:,.0f} ({ratio:.2f})")
+
+
 def main():
     quick = "--quick" in sys.argv
     setups, rounds = (PEER_SETUPS[-1:], QUICK_ROUNDS) if quick else (PEER_SETUPS, ROUNDS)
@@ -62,6 +89,7 @@ def main():
         print(f"Epsilon {epsilon}: {ratios[-1]:.2f} times")
         for name, speeds in (("agent=dqn", our_speeds), ("Stable-Baselines3", peer_speeds)):
             print(f"  {name}: median {median(speeds):.0f} of", *(f"{s:.0f}" for s in speeds))
+    sprint_against_emulator(3 * rounds)
     verdict(min(ratios) > 1, "faster than Stable-Baselines3")
 
 
