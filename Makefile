@@ -48,7 +48,7 @@ $(VERSIONS): test-%: | $(UV)
 	.venv-$*/bin/pytest -q $(TESTS)
 
 # Hours, on a machine with nothing else to do. Each script also runs by itself.
-BENCHMARKS := startup envs compiling contention guards throughput small_speed arithmetic scaling checkpoint parallel report family other_envs reproduce_minatar memory scores replay_memory
+BENCHMARKS := startup envs compiling contention guards throughput small_speed arithmetic scaling checkpoint parallel report family slow_start other_envs reproduce_minatar memory scores replay_memory
 
 bench: setup .venv/.bench
 	@missed=; for name in $(BENCHMARKS); do \

@@ -1,4 +1,4 @@
-"""Show why `double` starts more slowly than `dqn`, and print the tables of docs/agents.md.
+"""Show why `double` starts more slowly than `dqn`, and print the table of docs/agents.md.
 
 python benchmarks/slow_start.py
 
