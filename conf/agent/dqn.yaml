@@ -1,5 +1,5 @@
 # @package _global_
-# DQN (Mnih et al., 2015) with the settings of Dopamine's JAX agent, but Huber loss and no padding.
+# DQN (Mnih et al., 2015) as in Dopamine's JAX agent, but Huber loss, a smaller eps and no padding.
 agent:
   network:
     encoder: nature
@@ -28,7 +28,8 @@ agent:
     learning_rate: 6.25e-5
     final_learning_rate_fraction: 1.0
     decay_steps: 0
-    eps: 1.5e-4
+    # Below the dense layer's gradients, about 2e-6 under Huber loss. A larger eps holds it still.
+    eps: 1e-6
     max_gradient_norm: null
   loss: huber
   gamma: 0.99

@@ -14,6 +14,7 @@ agent:
     decay_steps: 5_000
   optimizer:
     learning_rate: 1e-4
+    eps: 1.5e-4
   augmentation:
     shift_pixels: 4
     intensity: 0.05

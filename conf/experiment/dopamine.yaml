@@ -12,6 +12,8 @@ agent:
   network:
     padding: same
     initialization: xavier
+  optimizer:
+    eps: 1.5e-4
   loss: mse
 
 runner:

@@ -204,7 +204,7 @@ class OptimizerSettings(Section):
     eps: Annotated[
         PositiveFloat,
         LEARNING("Added to the optimiser's denominator.", "gradient", BUILT_IN_OPTIMIZER),
-    ] = 1.5e-4
+    ] = 1e-6
     weight_decay: Annotated[
         Float,
         Field(ge=0),

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dqn import api
 from dqn.config.load import load_settings
 from dqn.config.spelling import respell
 from dqn.runs.policy import Policy
@@ -99,6 +100,32 @@ def test_it_trains_on_a_real_game_and_resumes_exactly(choice):
         run(*overrides, "run_dir=run")
     assert run("resume=run")["exact"]
     assert_same_run("run", "unbroken")
+
+
+def dense_layers_step(choice):
+    """The size of the largest layer's 30th step on Breakout's screens, in learning rates."""
+    settings = api.configure("env=breakout", "device=cpu", "runner.num_envs=1", choice)
+    envs, replay = api.make_envs(settings), api.make_replay(settings)
+    api.collect(envs, replay, 600)
+    agent = api.make_agent(settings, replay)
+    weights = max(agent.online.parameters(), key=lambda layer: layer.numel()).detach()
+    for _ in range(30):
+        before = weights.clone()
+        agent.update(replay.sample(32))
+    return (weights - before).square().mean().sqrt() / settings.agent.optimizer.learning_rate
+
+
+def test_adams_eps_holds_the_default_back_no_more_than_dopamines_dqn():
+    """Huber loss and torch's initialisation give smaller gradients than Dopamine's settings."""
+    published = dense_layers_step("experiment=dopamine")
+    assert (
+        dense_layers_step("agent=dqn") > published > dense_layers_step("agent.optimizer.eps=1.5e-4")
+    )
+
+
+@pytest.mark.parametrize("choice", ["experiment=dopamine", "agent=drq", "agent=der", "agent=spr"])
+def test_published_recipes_keep_their_eps(choice):
+    assert api.configure("env=breakout", choice).agent.optimizer.eps == 1.5e-4
 
 
 def test_pqn_has_no_target_network_and_two_passes_over_each_rollout():
