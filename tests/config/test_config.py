@@ -182,7 +182,8 @@ def test_identity_is_what_is_learned():
         "preprocessing=nature",
     ]
     assert len({of(), *map(of, others)}) == 6
-    assert of() == "44136fa3"  # stored runs are found by it, so it holds across releases
+    # Stored runs are found by it, so the same settings keep it across releases.
+    assert of("agent.optimizer.eps=1.5e-4") == "44136fa3"
 
 
 def test_two_runs_in_one_second_get_two_names():

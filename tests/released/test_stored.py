@@ -101,13 +101,24 @@ def test_a_run_exports(release, name):
     ("release", "command"),
     [
         ("0.1.0", ["env=breakout", "agent=fast", *ATARI, "name=atari-prioritized"]),
-        ("0.2.0", [*STOPPED["atari-dqn"], "name=atari-dqn"]),
+        ("0.2.0", [*STOPPED["atari-dqn"], "name=atari-dqn", "agent.optimizer.eps=1.5e-4"]),
     ],
 )
 def test_repeating_a_command_finds_the_run_that_it_began(release, command, capsys):
     unpack(release)
     assert dqn("train", *command) == 0
     assert f"Resuming from step {STOP_STEP}" in capsys.readouterr().out
+
+
+def test_a_command_whose_defaults_changed_names_the_run_that_it_began(capsys):
+    unpack("0.2.0")
+    stored = folder_of("atari-dqn")
+    before = summary(stored)
+    assert dqn("train", *STOPPED["atari-dqn"], "name=atari-dqn") == 0
+    printed = capsys.readouterr().out
+    assert "This begins a new run" in printed
+    assert stored.name in printed
+    assert summary(stored) == before
 
 
 @pytest.mark.parametrize("release", RESUMED)
