@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from dqn.backends.numba.network import onednn
+from dqn.backends.numba.network import buffers, onednn
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -28,3 +29,14 @@ def test_values_and_gradients_are_those_of_float64(rows, stride):
         *((a.grad, b.grad) for a, b in zip(tuned, plain, strict=True)),
     ]:
         torch.testing.assert_close(got.double(), wanted, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_a_product_with_long_sides_is_that_of_float64(orders, monkeypatch):
+    monkeypatch.setattr(onednn, "uses_onednn", lambda: True)
+    monkeypatch.delattr(torch, "mm")  # so that only oneDNN can give the product
+    rng, product = np.random.default_rng(0), buffers.empty(128, 200)
+    left = rng.normal(size=(128, 131)).astype(np.float32, order=orders[0])
+    right = rng.normal(size=(131, 200)).astype(np.float32, order=orders[1])
+    buffers.multiply(left, right, product)
+    np.testing.assert_allclose(product, left.astype(float) @ right, atol=1e-4)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dqn.backends.numba.network import onednn
 from dqn.types import Array
 
 # NumPy is quicker to call than torch, and up to so many multiplications it starts no thread.
@@ -47,5 +48,7 @@ def multiply(left: Array, right: Array, product: Array, add: bool = False) -> No
         torch.from_numpy(product).addmm_(torch.from_numpy(left), torch.from_numpy(right))
     elif product.size * len(right) <= SMALL_PRODUCT:
         np.matmul(left, right, product)
+    elif min(*left.shape, right.shape[1]) >= onednn.SHORTEST_SIDE and onednn.uses_onednn():
+        product[:] = onednn.times_transposed(left, right.T)
     else:
         torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(product))

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from dqn.backends.numba.network import layer_kernels as kernels
 from dqn.backends.numba.network.buffers import as_array, empty, multiply
-from dqn.backends.numba.network.onednn import FEWEST_WEIGHTS, uses_onednn
+from dqn.backends.numba.network.onednn import FEWEST_WEIGHTS, times_transposed, uses_onednn
 from dqn.networks.layers import NoisyDense, Use
-from dqn.support.torch_private import onednn_product
 from dqn.types import Array
 
 GradientOf = Callable[[Tensor], Array]
@@ -101,7 +100,7 @@ class Layer:
             return
         defer(lambda: self._differentiate_weights(gradient), gradient.size * self.depth)
         if self._onednn and not add:
-            into[:] = _onednn(gradient, self._used_weight.T)
+            into[:] = times_transposed(gradient, self._used_weight.T)
         else:
             multiply(gradient, self._used_weight, into, add)
 
@@ -117,7 +116,7 @@ class Layer:
     def _apply(self, inputs: Array, weight: Array, outputs: Array) -> None:
         """A library copies its second factor into a layout of its own, so that is the smaller."""
         if self._onednn:
-            outputs[:] = _onednn(weight, inputs).T
+            outputs[:] = times_transposed(weight, inputs).T
         elif self._is_large:
             outputs[:] = (torch.from_numpy(weight) @ torch.from_numpy(inputs.T)).numpy().T
         else:
@@ -185,7 +184,3 @@ def dense_layer(
     if isinstance(linear, NoisyDense):
         return NoisyLayer(linear, norm, relu, rows, gradient_of)
     return Layer(linear, norm, relu, rows, gradient_of)
-
-
-def _onednn(left: Array, right: Array) -> Array:
-    return onednn_product(torch.from_numpy(left), torch.from_numpy(right)).numpy()

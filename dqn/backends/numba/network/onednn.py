@@ -13,8 +13,10 @@ from torch.nn import functional
 
 from dqn.support.system import processor_name
 from dqn.support.torch_private import has_onednn_product, onednn_product
+from dqn.types import Array
 
 FEWEST_WEIGHTS = 500_000
+SHORTEST_SIDE = 128  # it also wins with fewer weights, if no side of the product is shorter
 
 
 @cache
@@ -26,6 +28,10 @@ def uses_onednn() -> bool:
 def is_quicker(weight: Tensor) -> bool:
     is_large = weight.numel() >= FEWEST_WEIGHTS
     return is_large and weight.is_cpu and weight.is_contiguous() and uses_onednn()
+
+
+def times_transposed(left: Array, right: Array) -> Array:
+    return onednn_product(torch.from_numpy(left), torch.from_numpy(right)).numpy()
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
