@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ARGS ?= env=breakout agent=sprint runner.total_steps=300_000 runner.final_eval_episodes=30
+ARGS ?= env=breakout agent=sprint runner.total_steps=400_000 runner.final_eval_episodes=30
 # Hydra's and the shell's own $ in ARGS are not make's to expand.
 unexport ARGS
 # Set-up leaves compiling to the first import. Were that not kept, each process would compile torch.

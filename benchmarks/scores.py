@@ -1,6 +1,6 @@
 """Train `agent=sprint`, score it along the way, and print the table of docs/performance.md.
 
-python benchmarks/scores.py [--games breakout] [--seeds 0] [--most-steps 300000] [--jobs 2]
+python benchmarks/scores.py [--games breakout] [--seeds 0] [--most-steps 400000] [--jobs 2]
 
 A score is the policy's mean over 30 episodes. Each run takes one core, and learns what it would on
 two. Runs and results are kept in outputs/scores, so a stopped benchmark goes on where it was.
@@ -46,7 +46,7 @@ def all_but_a_tenth(scores):
 
 ROWS = [
     Row("breakout", 200_000, 10, 30.5, all_but_a_tenth),
-    Row("breakout", 300_000, 10, 30.5),  # `make train`
+    Row("breakout", 400_000, 10, 30.5),  # `make train`
     Row("breakout", 1_300_000, 3, 150, median),
     Row("breakout", 3_700_000, 1, 300),
     Row("pong", 700_000, 3, 14.6),
