@@ -20,6 +20,7 @@ from dqn.backends.made_up import made_up_observations
 from dqn.backends.numba.augmentation import fused_augment
 from dqn.backends.numba.backend import NumbaBackend
 from dqn.backends.numba.helper import Helper
+from dqn.backends.numba.network import onednn
 from dqn.backends.numba.network.passes import Pass
 from dqn.backends.plain import PlainBackend
 from dqn.networks import QNetwork, Use, build_network
@@ -217,6 +218,19 @@ def test_loss_gradients_and_next_weights_equal_the_plain_path_in_float64(case):
             q_values = agent.backend.q_values(agent.actor, observations, use)
         with oracle.seeded_noise():
             assert_close(q_values, oracle.actor.q_values(observations, use), 1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("more", [{}, {"conv_layer_norm": True}, {"noisy": True}])
+def test_windows_that_fill_a_block_for_onednn_change_nothing(more, monkeypatch):
+    monkeypatch.setattr(onednn, "has_wider_vectors", lambda: True)
+    monkeypatch.setattr(np, "resize", resize := mock.Mock(wraps=np.resize))
+    case = {
+        "network": {"encoder": "nature", **more},
+        "spec": replace(SPEC, frame_shape=(1, 84, 84)),
+    }
+    test_loss_gradients_and_next_weights_equal_the_plain_path_in_float64(case)
+    assert any(len(call.args[0]) < call.args[1] for call in resize.call_args_list)
 
 
 class Penalty(LossTerm):

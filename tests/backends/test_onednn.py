@@ -32,11 +32,11 @@ def test_values_and_gradients_are_those_of_float64(rows, stride):
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
-def test_a_product_with_long_sides_is_that_of_float64(orders, monkeypatch):
-    monkeypatch.setattr(onednn, "uses_onednn", lambda: True)
+def test_a_product_of_whole_blocks_is_that_of_float64(orders, monkeypatch):
+    monkeypatch.setattr(onednn, "has_wider_vectors", lambda: True)
     monkeypatch.delattr(torch, "mm")  # so that only oneDNN can give the product
-    rng, product = np.random.default_rng(0), buffers.empty(128, 200)
-    left = rng.normal(size=(128, 131)).astype(np.float32, order=orders[0])
-    right = rng.normal(size=(131, 200)).astype(np.float32, order=orders[1])
+    rng, product = np.random.default_rng(0), buffers.empty(128, 256)
+    left = rng.normal(size=(128, 192)).astype(np.float32, order=orders[0])
+    right = rng.normal(size=(192, 256)).astype(np.float32, order=orders[1])
     buffers.multiply(left, right, product)
     np.testing.assert_allclose(product, left.astype(float) @ right, atol=1e-4)

@@ -48,7 +48,7 @@ def multiply(left: Array, right: Array, product: Array, add: bool = False) -> No
         torch.from_numpy(product).addmm_(torch.from_numpy(left), torch.from_numpy(right))
     elif product.size * len(right) <= SMALL_PRODUCT:
         np.matmul(left, right, product)
-    elif min(*left.shape, right.shape[1]) >= onednn.SHORTEST_SIDE and onednn.uses_onednn():
+    elif onednn.suits(*left.shape, right.shape[1]):
         product[:] = onednn.times_transposed(left, right.T)
     else:
         torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(product))

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from dqn.backends.numba.network import onednn
 from dqn.backends.numba.network import patch_kernels as kernels
 from dqn.backends.numba.network.buffers import as_array, empty, grid_offsets
 from dqn.backends.numba.network.gather_layer import Gather, GatherLayer
@@ -153,6 +154,9 @@ class _Convolution:
         if self._on_windows:
             padded = self._border(places, kernels.PADDING)
             chosen, places = self._distinct(padded.view(np.uint8))
+            count = min(len(chosen) + -len(chosen) % onednn.BLOCK, places.size)
+            if onednn.suits(count, self.layer.depth, self.layer.width):
+                chosen = np.resize(chosen, count)  # no place names these, so their gradient is 0
             self._on_windows.index = index = self._index[: len(chosen)]
             kernels.list_windows(
                 padded, chosen, self._corners, self._offsets, self._lines, self._cell, index

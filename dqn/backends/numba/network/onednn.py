@@ -1,9 +1,10 @@
-"""Runs large dense layers through oneDNN on AMD's processors, where torch's MKL is slow.
+"""Runs large products through oneDNN on AMD's processors, where torch's MKL is slow.
 
-A batch is far smaller than such a layer's weights, so the weights are passed as the input: the
-library then copies the batch into its own layout, and reads the weights where they lie.
+A batch is far smaller than a large dense layer's weights, so the weights are passed as the input:
+the library then copies the batch into its own layout, and reads the weights where they lie.
 """
 
+import math
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,8 @@ from dqn.support.torch_private import has_onednn_product, onednn_product
 from dqn.types import Array
 
 FEWEST_WEIGHTS = 500_000
-SHORTEST_SIDE = 128  # it also wins with fewer weights, if no side of the product is shorter
+FEWEST_MULTIPLICATIONS = 2_000_000
+BLOCK = 64  # oneDNN compiles for each new shape, and sides of whole blocks keep the shapes few
 
 
 @cache
@@ -25,9 +27,21 @@ def uses_onednn() -> bool:
     return has_onednn_product() and has_mkl and "AMD" in processor_name()
 
 
+@cache
+def has_wider_vectors() -> bool:
+    """MKL leaves AMD's AVX-512 unused."""
+    return uses_onednn() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def is_quicker(weight: Tensor) -> bool:
     is_large = weight.numel() >= FEWEST_WEIGHTS
     return is_large and weight.is_cpu and weight.is_contiguous() and uses_onednn()
+
+
+def suits(*sides: int) -> bool:
+    """Whether it takes a product with these three sides."""
+    is_large = math.prod(sides) >= FEWEST_MULTIPLICATIONS
+    return is_large and not any(side % BLOCK for side in sides) and has_wider_vectors()
 
 
 def times_transposed(left: Array, right: Array) -> Array:
