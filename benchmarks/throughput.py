@@ -5,7 +5,7 @@ python benchmarks/throughput.py [--quick]
 Both make one update of the Nature network on 32 transitions for each 4 steps, after a short
 warm-up, and each run is a new process. The default schedule begins at epsilon 1, where neither
 needs its network to act, so there is a second comparison at epsilon 0.1. `--quick` makes fewer
-rounds, and tries only the peer's last set-up, which is at or near its best on 2 cores.
+rounds, and tries only the peer's last set-up, which may not be its best.
 Then `agent=sprint` is set beside the bare emulator, which plays at random on one core.
 """
 
