@@ -57,8 +57,10 @@ class ReplaySource:
         if not self.is_ready(new_steps):
             return
         replay.shaping_weight = weight_at(agent.settings.rewards.shaping, steps)
+        due = self._ticker.advance(new_steps)
         if not agent.updates:
-            agent.calibrate(replay)
+            if due:  # it reads the whole replay
+                agent.calibrate(replay)
         elif not replay.is_fixed and (
             steps // new_steps % PERIOD == 0
             or has_outsized_reward(agent.online, replay, agent.horizon.gamma)
@@ -68,7 +70,7 @@ class ReplaySource:
         importance = linear(
             settings.importance_start, settings.importance_end, settings.importance_steps, steps
         )
-        for _ in range(self._ticker.advance(new_steps)):
+        for _ in range(due):
             yield self._prefetched or self._draw(importance)
             self._prefetched = self._draw(importance) if settings.prefetch else None
 

@@ -209,6 +209,12 @@ def test_acting_learning_and_sampling_follow_their_schedules(monkeypatch):
     assert [importance for (_, _, importance, _), _ in draws] == pytest.approx(importances)
 
 
+def test_the_whole_replay_is_read_once_however_late_the_first_update_is(monkeypatch):
+    calibrations = record_calls(monkeypatch, Agent, "calibrate")
+    result = run(*CARTPOLE, "agent.steps_per_update=80", "runner.total_steps=300")
+    assert (result["updates"], len(calibrations)) == (2, 1)
+
+
 def test_priorities_are_the_td_errors_to_the_exponent(monkeypatch):
     updates = record_calls(monkeypatch, Agent, "update")
     draws = record_calls(monkeypatch, ReplayBuffer, "sample")
