@@ -155,7 +155,7 @@ class _Convolution:
             padded = self._border(places, kernels.PADDING)
             chosen, places = self._distinct(padded.view(np.uint8))
             count = min(len(chosen) + -len(chosen) % onednn.BLOCK, places.size)
-            if onednn.suits(count, self.layer.depth, self.layer.width):
+            if count > onednn.BLOCK and onednn.suits(count, self.layer.depth, self.layer.width):
                 chosen = np.resize(chosen, count)  # no place names these, so their gradient is 0
             self._on_windows.index = index = self._index[: len(chosen)]
             kernels.list_windows(
