@@ -154,6 +154,7 @@ class _Convolution:
         if self._on_windows:
             padded = self._border(places, kernels.PADDING)
             chosen, places = self._distinct(padded.view(np.uint8))
+            # The batch bounds it, and not the capacity, which a resume may find different.
             count = min(len(chosen) + -len(chosen) % onednn.BLOCK, places.size)
             if count > onednn.BLOCK and onednn.suits(count, self.layer.depth, self.layer.width):
                 chosen = np.resize(chosen, count)  # no place names these, so their gradient is 0
